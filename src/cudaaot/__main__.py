@@ -1,0 +1,3 @@
+from cudaaot.cli import main
+
+main(prog_name="cudaaot")

@@ -1,0 +1,1 @@
+"""Readers for cubins, PTX and fatbins: bytes in, data out."""

@@ -1,0 +1,48 @@
+"""The command line. Only this folder prints or exits."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from cudaaot import __version__
+from cudaaot.cli.output import printable
+from cudaaot.errors import Error
+
+# Each is the function `command` in the module of that name.
+_COMMANDS = ("init", "build", "inspect", "verify", "diff", "export", "doctor", "cache")
+
+
+class _Commands(click.Group):
+    """Imports a command only to run it, since a build with nothing to do must feel instant."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"cudaaot.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # The reader left, as `head` does. Keep the interpreter's last flush quiet too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except Error as error:
+            message = str(error)
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        click.echo(f"error: {printable(message, lines=True)}", err=True)
+        ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="cudaaot")
+def main() -> None:
+    """Compile CUDA kernels ahead of time into one package."""

@@ -1,0 +1,77 @@
+"""What an image holds. A figure that the file does not record is None."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cudaaot.signature import Param, Type
+from cudaaot.targets import Target
+
+# Values of a manifest's matrix or defines, as text, sorted by key.
+Variant = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A name that finds a kernel, with the matrix values that go with it."""
+
+    name: str
+    variant: Variant = ()
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One kernel in one image."""
+
+    name: str  # the C++ name without return type and parameters: "ops::pad<float, 8>"
+    symbol: str
+    params: tuple[Param, ...]
+    target: Target
+    registers: int | None = None
+    shared_bytes: int | None = None  # static, without what the system reserves
+    stack_bytes: int | None = None
+    spill_bytes: int | None = None  # the assembler's "spill stores"
+    code_bytes: int | None = None
+    max_threads: int | None = None  # __launch_bounds__
+    required_block: tuple[int, int, int] | None = None  # .reqntid
+    required_cluster: tuple[int, int, int] | None = None  # __cluster_dims__
+    aliases: tuple[Alias, ...] = ()
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.params))})"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A `__device__`, `__constant__` or `__managed__` variable."""
+
+    name: str
+    symbol: str
+    space: Literal["global", "constant"]
+    size: int
+    type: Type | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    """One cubin or PTX for one target. The target of PTX is virtual."""
+
+    target: Target
+    size: int
+    sha256: str
+    kernels: tuple[KernelInfo, ...]
+    variables: tuple[Variable, ...] = ()
+    module: str | None = None
+    source: str | None = None  # relative to the manifest; the sources of a linked module are joined by "+"
+    variant: Variant = ()  # the matrix values that its defines use
+    compiler: str | None = None  # "nvrtc 13.0"
+    assembler: str | None = None  # "nvptxcompiler 13.0"
+    ptx_version: str | None = None  # the .version of PTX: "9.0"
+
+    @property
+    def kind(self) -> Literal["cubin", "ptx"]:
+        return "ptx" if self.target.virtual else "cubin"
+
+
+def describe_variant(variant: Variant) -> str:
+    return ", ".join(f"{key}={value}" for key, value in variant)

@@ -1,0 +1,1 @@
+"""The package file: its format, and finding kernels in it."""

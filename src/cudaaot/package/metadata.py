@@ -1,0 +1,181 @@
+"""Images to JSON data and back. Decoding trusts nothing, and ignores keys that it does not know.
+
+Types and parameter lists stand in tables, since the targets of one source nearly always share them.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args
+
+from cudaaot.errors import PackageError, TargetError
+from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant
+from cudaaot.package import layout
+from cudaaot.signature import DTYPE_SIZES, Field, Kind, Param, Type
+from cudaaot.targets import Target
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+_FIGURES = ("registers", "shared_bytes", "stack_bytes", "spill_bytes", "code_bytes", "max_threads")
+_SHAPES = ("required_block", "required_cluster")
+_LABELS = ("module", "source", "compiler", "assembler", "ptx_version")
+_KINDS = get_args(Kind)
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+def encode(images: Sequence[Image]) -> Json:
+    types: list[Json] = []
+    numbers: dict[Type, int] = {}
+    signatures: dict[tuple[Param, ...], int] = {}
+
+    def number(type_: Type) -> int:
+        if type_ not in numbers:
+            row = _present(
+                const=type_.const or None,
+                dtype=type_.dtype,
+                element=type_.element and number(type_.element),
+                count=type_.count or None,
+                fields=[[f.name, number(f.type), f.offset, f.bits, f.bit_offset] for f in type_.fields],
+                values=[list(pair) for pair in type_.values],
+            )
+            numbers[type_] = len(types)
+            types.append({"name": type_.name, "kind": type_.kind, "size": type_.size, "align": type_.align, **row})
+        return numbers[type_]
+
+    def kernel(info: KernelInfo) -> Json:
+        return _present(
+            name=info.name,
+            symbol=info.symbol,
+            params=signatures.setdefault(info.params, len(signatures)),
+            aliases=[[alias.name, dict(alias.variant)] for alias in info.aliases],
+            **{key: getattr(info, key) for key in _FIGURES},
+            **{key: list(getattr(info, key) or ()) for key in _SHAPES},
+        )
+
+    rows = [
+        _present(
+            target=str(image.target),
+            size=image.size,
+            sha256=image.sha256,
+            variant=dict(image.variant) or None,
+            **{key: getattr(image, key) for key in _LABELS},
+            kernels=[kernel(info) for info in image.kernels],
+            variables=[
+                _present(name=v.name, symbol=v.symbol, space=v.space, size=v.size, type=v.type and number(v.type))
+                for v in image.variables
+            ],
+        )
+        for image in images
+    ]
+    params = [[[p.name, number(p.type), p.offset, p.size] for p in signature] for signature in signatures]
+    return {"types": types, "params": params, "images": rows}
+
+
+def _present(**values: Any) -> Json:
+    return {key: value for key, value in values.items() if value is not None and value != []}
+
+
+def decode(data: Any) -> tuple[Image, ...]:
+    try:
+        types = _types(data["types"])
+        params = [
+            tuple(Param(_text(name), types[_count(type_)], _count(at), _count(size)) for name, type_, at, size in row)
+            for row in data["params"]
+        ]
+        return tuple(_image(row, types, params) for row in data["images"])
+    except (LookupError, TypeError, ValueError, AttributeError, TargetError) as error:
+        raise PackageError(f"its metadata is malformed ({type(error).__name__}: {error!s:.100})") from None
+
+
+def _types(rows: list[Json]) -> list[Type]:
+    """A row names only rows before it, so no type can contain itself."""
+    types: list[Type] = []
+    depths: list[int] = []
+    nodes: list[int] = []
+    for row in rows:
+        members = row.get("fields", ())
+        parts = [_count(member[1]) for member in members]
+        if "element" in row:
+            parts.append(_count(row["element"]))
+        depths.append(1 + max((depths[part] for part in parts), default=0))
+        nodes.append(1 + sum(nodes[part] for part in parts))
+        if depths[-1] > layout.MAX_TYPE_DEPTH or nodes[-1] > layout.MAX_TYPE_NODES:
+            raise ValueError("a type is nested too deeply or has too many members")
+        kind, dtype = row["kind"], row.get("dtype")
+        if kind not in _KINDS or (dtype is not None and dtype not in DTYPE_SIZES):
+            kind, dtype = "untyped", None  # from a later writer: still usable by its size
+        if (kind in ("scalar", "enum") and DTYPE_SIZES.get(dtype or "") != row["size"]) or (
+            kind in ("pointer", "vector", "array") and "element" not in row
+        ):
+            raise ValueError(f"a type of kind {kind} is incomplete")
+        types.append(
+            Type(
+                _text(row["name"]),
+                kind,
+                _count(row["size"]),
+                max(1, _count(row["align"])),
+                bool(row.get("const")),
+                dtype,
+                types[row["element"]] if "element" in row else None,
+                _count(row.get("count", 0)),
+                tuple(Field(_text(name), types[type_], *map(_count, at)) for name, type_, *at in members),
+                tuple((_text(name), _exactly(int, value)) for name, value in row.get("values", ())),
+            )
+        )
+    return types
+
+
+def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]]) -> Image:
+    target = Target.parse(_text(row["target"]))
+    if not _SHA256.fullmatch(row["sha256"]):
+        raise ValueError("an image's sha256 is no SHA-256")
+    labels: Json = {key: _text(row[key]) for key in _LABELS if key in row}
+    return Image(
+        target,
+        _count(row["size"]),
+        row["sha256"],
+        tuple(_kernel(kernel, target, params) for kernel in row.get("kernels", ())),
+        tuple(
+            Variable(
+                _text(v["name"]),
+                _text(v["symbol"]),
+                "constant" if v["space"] == "constant" else "global",
+                _count(v["size"]),
+                types[_count(v["type"])] if "type" in v else None,
+            )
+            for v in row.get("variables", ())
+        ),
+        variant=decode_variant(row.get("variant", {})),
+        **labels,
+    )
+
+
+def _kernel(row: Json, target: Target, params: list[tuple[Param, ...]]) -> KernelInfo:
+    figures: Json = {key: _count(row[key]) for key in _FIGURES if key in row}
+    for key in _SHAPES:
+        if key in row:
+            x, y, z = map(_count, row[key])
+            figures[key] = (x, y, z)
+    aliases = tuple(Alias(_text(name), decode_variant(variant)) for name, variant in row.get("aliases", ()))
+    name, symbol = _text(row["name"]), _text(row["symbol"])
+    return KernelInfo(name, symbol, params[_count(row["params"])], target, aliases=aliases, **figures)
+
+
+def decode_variant(values: Json) -> Variant:
+    return tuple(sorted((key, _text(value)) for key, value in values.items()))
+
+
+def _exactly(expected: type[T], value: Any) -> T:
+    if type(value) is not expected:
+        raise TypeError(f"expected {expected.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _text(value: Any) -> str:
+    return _exactly(str, value)
+
+
+def _count(value: Any) -> int:
+    if not 0 <= _exactly(int, value) < 1 << 63:
+        raise ValueError("a size or index is out of range")
+    return int(value)

@@ -1,0 +1,89 @@
+"""The C++ types of kernel parameters and device variables."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal[
+    "scalar",  # one number of `dtype`
+    "enum",  # an integer of `dtype`, with named `values`
+    "pointer",  # to `element`; a struct or union pointee carries no fields
+    "vector",  # `count` scalars of `element`, named by `fields`: float4, __half2, dim3
+    "array",  # `count` times `element`
+    "struct",  # `fields`, with those of base classes first
+    "union",  # `fields`, which overlap
+    "tensor_map",  # CUtensorMap
+    "void",
+    # No C++ type is known, only `size`. Where PTX declares an integer, `dtype` is one of that width,
+    # but PTX says neither its sign nor whether eight bytes are a pointer.
+    "untyped",
+]
+
+# Spelled as NumPy, ml_dtypes and PyTorch do. "char" (plain char) and "byte" (std::byte) are int8 and
+# uint8 by value, but a pointer to them takes data of any dtype.
+DTYPE_SIZES = {
+    "bool": 1,
+    "char": 1,
+    "byte": 1,
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64, 128)},
+    "float4_e2m1fn": 1,  # a pointer to it is to packed data, two values a byte
+    "float6_e2m3fn": 1,
+    "float6_e3m2fn": 1,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
+    "float8_e8m0fnu": 1,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+    "complex32": 4,
+    "complex64": 8,
+    "complex128": 16,
+}
+
+
+@dataclass(frozen=True)
+class Type:
+    """A type with its layout. Typedefs are resolved, but `name` is spelled as the source declares it."""
+
+    name: str
+    kind: Kind
+    size: int
+    align: int = 1
+    const: bool = False
+    dtype: str | None = None
+    element: "Type | None" = None
+    count: int = 0
+    fields: tuple["Field", ...] = ()
+    values: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Field:
+    """A member. A bit-field takes `bits` bits, from `bit_offset` above the lowest bit at `offset`.
+
+    An anonymous struct or union has the name "".
+    """
+
+    name: str
+    type: Type
+    offset: int
+    bits: int = 0
+    bit_offset: int = 0
+
+
+@dataclass(frozen=True)
+class Param:
+    """A kernel parameter. One with no name in the source is `arg0`, `arg1`, ... by its position."""
+
+    name: str
+    type: Type
+    offset: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.type.name} {self.name}"
+
+
+def untyped(size: int, align: int = 1) -> Type:
+    """The type of something of which only the size is recorded."""
+    return Type(f"{size} bytes", "untyped", size, align)
