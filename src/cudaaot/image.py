@@ -35,6 +35,12 @@ class KernelInfo:
     required_block: tuple[int, int, int] | None = None  # .reqntid
     required_cluster: tuple[int, int, int] | None = None  # __cluster_dims__
     aliases: tuple[Alias, ...] = ()
+    barriers: int | None = None  # how many of the block's barriers it uses
+
+    @property
+    def spills(self) -> bool:
+        """A cubin shows that a kernel spills, but only the assembler's log says how much."""
+        return self.spill_bytes != 0 and not self.target.virtual
 
     @property
     def signature(self) -> str:

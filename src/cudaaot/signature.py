@@ -86,4 +86,4 @@ class Param:
 
 def untyped(size: int, align: int = 1) -> Type:
     """The type of something of which only the size is recorded."""
-    return Type(f"{size} bytes", "untyped", size, align)
+    return Type("1 byte" if size == 1 else f"{size} bytes", "untyped", size, align)

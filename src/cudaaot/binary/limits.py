@@ -2,14 +2,27 @@
 
 from cudaaot.errors import PackageError
 
-MAX_SECTIONS = 250_000
+MAX_IMAGE_BYTES = 256 << 20
+MAX_IMAGES = 50_000
+
+MAX_KERNELS = 30_000  # in one cubin
+MAX_SECTIONS = 200_000
 MAX_SYMBOLS = 250_000
-MAX_NAME_BYTES = 1 << 16
-MAX_NAMES_BYTES = 32 << 20
-MAX_RECORDS = 500_000  # attributes of one cubin; declarations and parameters of one PTX file
-MAX_DECLARATION_BYTES = 4 << 20
+MAX_NAME_BYTES = 64 << 10
+MAX_NAMES_BYTES = 16 << 20
+MAX_STRING_TABLE_BYTES = 64 << 20
+MAX_RECORDS = 1_000_000  # attributes of one cubin
+
+MAX_DECLARATION_BYTES = 2 << 20
+MAX_PTX_RECORDS = 200_000
+MAX_PTX_STEPS = 1_500_000  # about four for each declaration or nested block
 
 
 def check(what: str, value: int, limit: int) -> None:
     if value > limit:
         raise PackageError(f"{what} is {value:,}, and the limit is {limit:,}")
+
+
+def most_expanded(stored: int) -> int:
+    """How much all the images in a file of this size may expand to. Real libraries expand about tenfold."""
+    return MAX_IMAGE_BYTES + 100 * stored

@@ -1,48 +1,44 @@
 """C++ names from linker symbols."""
 
-import ctypes
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
+
+from cudaaot.binary import itanium
 
 # nvcc prefixes a static symbol of relocatable code with the length and text of an id of its file.
-_STATIC = re.compile(r"__nv_static_(\d{1,4})_")
-# Scopes that the compilers invent, and name differently in each file.
-_PRIVATE_SCOPE = re.compile(r"\(anonymous namespace\)::|\b(?:_INTERNAL_|_GLOBAL__N_|_NV_ANON_NAMESPACE)\w*::")
+_STATIC = re.compile(r"__nv_static_([0-9]{1,4})_")
+# The scopes that the compilers invent for static and anonymous names, differently in each file.
+_PRIVATE_SCOPE = re.compile(r"\b(?:_INTERNAL_|_GLOBAL__N_|_NV_ANON_NAMESPACE)\w*::")
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL("libstdc++.so.6")
-    library["__cxa_demangle"].restype = ctypes.c_void_p
-    return library
+@lru_cache(maxsize=1 << 14)
+def plain_name(symbol: str) -> str:
+    """The C++ name without return type and parameters: `ops::pad<float, 8>`. Any other symbol is itself."""
+    mangled = _without_file_id(symbol)
+    declaration = itanium.parse(mangled, params=False) if mangled.startswith("_Z") else None
+    return _public(declaration.name) if declaration else mangled
+
+
+def param_types(symbol: str) -> tuple[str, ...] | None:
+    """The types of a function's parameters, if its symbol spells them."""
+    mangled = _without_file_id(symbol)
+    declaration = itanium.parse(mangled, params=True) if mangled.startswith("_Z") else None
+    if declaration is None or declaration.params is None:
+        return None
+    return tuple(map(_public, declaration.params))
 
 
 def demangle(symbol: str) -> str:
-    """The C++ declaration that a symbol stands for, or the symbol if it is not mangled."""
-    if static := _STATIC.match(symbol):
-        symbol = symbol[static.end() + int(static[1]) + 1 :] or symbol
-    if not symbol.startswith("_Z"):
-        return symbol
-    function = _library()["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-    address = function(symbol.encode(errors="replace"), None, None, None)
-    if not address:
-        return symbol
-    text = ctypes.string_at(address).decode(errors="replace")
-    _library().free(ctypes.c_void_p(address))
-    return _PRIVATE_SCOPE.sub("", text)
+    """The name, with the parameter types that the symbol spells: `ops::pad<float, 8>(float*)`."""
+    types = param_types(symbol)
+    return plain_name(symbol) if types is None else f"{plain_name(symbol)}({', '.join(types)})"
 
 
-@lru_cache(maxsize=1 << 16)
-def plain_name(symbol: str) -> str:
-    """The C++ name without return type and parameters: `ops::pad<float, 8>`."""
-    text = demangle(symbol)
-    if text == symbol or not text.endswith(")"):
-        return text
-    depth = 0
-    for at in range(len(text) - 1, 0, -1):
-        depth += (text[at] == ")") - (text[at] == "(")
-        if depth == 0:
-            # Only templates spell out a return type, and that of a kernel is void.
-            return text[:at].removeprefix("void ")
-    return text
+def _without_file_id(symbol: str) -> str:
+    static = _STATIC.match(symbol)
+    return (static and symbol[static.end() + int(static[1]) + 1 :]) or symbol
+
+
+def _public(text: str) -> str:
+    is_private = "_INTERNAL_" in text or "_GLOBAL__N_" in text or "_NV_ANON_" in text
+    return _PRIVATE_SCOPE.sub("", text) if is_private else text

@@ -4,24 +4,43 @@ import hashlib
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
 
 from cudaaot.binary import limits
+from cudaaot.binary.elf import Bytes
 from cudaaot.binary.names import plain_name
 from cudaaot.errors import PackageError
 from cudaaot.image import Image, KernelInfo, Variable
 from cudaaot.signature import Param, Type, untyped
 from cudaaot.targets import Target
 
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_HEADER_BYTES = 64 << 10
+
 # A string or comment that is never closed runs to the end, so that no search for its end is made twice.
-_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
-_HEADER = re.compile(rb"\s*\.version\s+(\d{1,3}\.\d{1,3})\s+\.target\s+((?:\w{1,40}\s*,\s*){0,8}\w{1,40})")
-_SM = re.compile(r"(?:sm|compute)_[1-9][0-9]{1,2}[af]?\b")
-_TOP_LEVEL = re.compile(rb"\.(entry|func|global|const|section)\b")
-_HEAD_END = re.compile(rb"[{;]")
+_COMMENT_OR_STRING = rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?'
+_DIRECTIVES = rb"(entry|func|global|const|extern|section|pragma)\b"
+
+
+def _run_of(text: bytes) -> re.Pattern[bytes]:
+    """Skips `text`, comments and strings. The run is bounded because the regex engine keeps memory for each step."""
+    return re.compile(rb"(?:%b|%b|/){0,200}" % (text, _COMMENT_OR_STRING), re.DOTALL)
+
+
+_TO_DIRECTIVE = _run_of(rb'[^./"]+|\.(?!%b)' % _DIRECTIVES)
+_TO_HEAD_END = _run_of(rb'[^{;/"]+')
+_TO_BRACE = _run_of(rb'[^{}/"]+|\{[^{}/"]{0,200}\}')
+_NOISE = re.compile(_COMMENT_OR_STRING, re.DOTALL)
+_DIRECTIVE = re.compile(rb"\." + _DIRECTIVES)
+_HEADER = re.compile(r"\s*\.version\s+([0-9]{1,2}\.[0-9]{1,2})\s+\.target\s+((?:\w{1,40}\s*,\s*){0,8}\w{1,40})")
+_SM = re.compile(r"\b(?:sm|compute)_[1-9][0-9]{1,2}[af]?\b")
 _NAME = r"[A-Za-z_$%][\w$]*"
 _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|\d{1,20})U?"
 _ENTRY = re.compile(rf"\s*({_NAME})\s*(?:\(([^()]*)\))?(.*)", re.DOTALL)
-_TOKEN = re.compile(rf"\.attribute\s*\([^;]{{0,200}}?\)+|\.\w+(?:::\w+)?|{_NAME}|\w+|\S")
+_IDENTIFIER = re.compile(rf"(?<![.:\w]){_NAME}")
+_TOKEN = re.compile(r"[.$%]?[\w$]+|\S")
+_IN_PARENTHESES = re.compile(r"\([^()]*\)")
 _SHAPE = re.compile(
     rf"\.(maxntid|reqntid|reqnctapercluster)\s+({_NUMBER})(?:\s*,\s*({_NUMBER}))?(?:\s*,\s*({_NUMBER}))?"
 )
@@ -31,57 +50,100 @@ _OPAQUE = (".texref", ".samplerref", ".surfref")
 
 
 def read_ptx(data: bytes) -> Image:
-    text = _COMMENT_OR_STRING.sub(b" ", data.removeprefix(b"\xef\xbb\xbf"))
-    header = _HEADER.match(text)
-    sm = header and _SM.search(header[2].decode())
-    if not header or not sm:
+    header = read_header(data)
+    if not header:
         raise PackageError("it does not start with the .version and .target of PTX")
-    target = Target.parse(sm[0]).as_ptx()
+    version, target = header
     kernels: list[KernelInfo] = []
     variables: list[Variable] = []
     records = 0
-    for directive, head in _definitions(text, header.end()):
+    for directive, head, initial_values in _Scanner(data).definitions():
         records += 1 + head.count(",")
-        limits.check("the number of declarations and parameters", records, limits.MAX_RECORDS)
+        limits.check("the number of kernels, parameters and variables", records, limits.MAX_PTX_RECORDS)
         if directive == "entry":
             kernels.append(_kernel(head, target))
-        elif directive in ("global", "const"):
-            variables += _variables(head, directive)
+        else:
+            variables += _variables(head, directive, initial_values)
     sha256 = hashlib.sha256(data).hexdigest()
-    return Image(target, len(data), sha256, tuple(kernels), tuple(variables), ptx_version=header[1].decode())
+    return Image(target, len(data), sha256, tuple(kernels), tuple(variables), ptx_version=version)
 
 
-def _definitions(text: bytes, at: int) -> Iterator[tuple[str, str]]:
-    """Each directive outside functions, with its text less any body or braced initialiser."""
-    while start := _TOP_LEVEL.search(text, at):
-        directive = start[1].decode()
-        is_variable = directive in ("global", "const")
-        external = b".extern" in text[max(at, start.start() - 200) : start.start()]
-        head, at = b"", start.end()
-        while True:
-            stop = _HEAD_END.search(text, at, at + limits.MAX_DECLARATION_BYTES - len(head))
-            if not stop:
-                raise PackageError(f"a .{directive} directive is cut short or too long")
-            head += text[at : stop.start()]
-            has_body = stop[0] == b"{"
-            at = _after_block(text, stop.end()) if has_body else stop.end()
-            # A variable's initialiser, and an entry's .pragma with its semicolon, do not end the directive.
-            if not (has_body if is_variable else not has_body and b".pragma" in head[-200:].rpartition(b"|")[2]):
-                break
-            head += b"|"
-        defined = not external if is_variable else has_body
-        yield directive if defined else "", head.decode(errors="replace").replace("|", " ")
+def read_header(data: Bytes) -> tuple[str, Target] | None:
+    """The `.version` and `.target` with which all PTX starts."""
+    header = _HEADER.match(_code(data[:_HEADER_BYTES].removeprefix(BYTE_ORDER_MARK)))
+    sm = header and _SM.search(header[2])
+    return (header[1], Target.parse(sm[0]).as_ptx()) if header and sm else None
 
 
-def _after_block(text: bytes, at: int) -> int:
-    depth = 1
-    while depth:
-        close = text.find(b"}", at)
-        if close < 0:
-            raise PackageError("it is cut short: a brace is never closed")
-        depth += text.count(b"{", at, close) - 1
-        at = close + 1
-    return at
+def _code(text: bytes) -> str:
+    return _NOISE.sub(b" ", text).decode("ascii", errors="replace")
+
+
+class _Scanner:
+    """Walks the top level of PTX, and leaves it to the regex engine to skip everything else."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self.at = 0
+        self.steps = 0
+
+    def definitions(self) -> Iterator[tuple[str, str, int]]:
+        """Each kernel and variable: its directive, its text less what is in braces, and how many values those held."""
+        while self.skip(_TO_DIRECTIVE):
+            found = _DIRECTIVE.match(self.text, self.at)
+            assert found, "nothing else stops that pattern"
+            directive, self.at = found[1].decode(), found.end()
+            head, end = self.head()
+            # An entry's own .pragma stands before its body, and ends with a semicolon too.
+            while directive == "entry" and end == b";" and head.rstrip().endswith(".pragma"):
+                more, end = self.head(len(head))
+                head += f";{more}"
+            if directive in ("global", "const"):
+                values = 0
+                while end == b"{":
+                    start = self.at
+                    self.skip_block()
+                    values = self.text.count(b",", start, self.at) + 1
+                    more, end = self.head(len(head))
+                    head += f" {more}"
+                yield directive, head, values
+            elif end == b"{":
+                self.skip_block()
+                if directive == "entry":
+                    yield directive, head, 0
+
+    def skip(self, run: re.Pattern[bytes]) -> bytes:
+        """Move past all that `run` matches, and return the byte that stopped it: none at the end."""
+        while (found := run.match(self.text, self.at)) and found.end() > self.at:
+            self.at = found.end()
+            self.step()
+        return self.text[self.at : self.at + 1]
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > limits.MAX_PTX_STEPS:
+            raise PackageError("it has too many blocks and declarations")
+
+    def head(self, so_far: int = 0) -> tuple[str, bytes]:
+        """The text up to the next semicolon or brace, and which of the two it was."""
+        start = self.at
+        end = self.skip(_TO_HEAD_END)
+        if not end:
+            raise PackageError("it is cut short in a declaration")
+        limits.check("the size of a declaration", so_far + self.at - start, limits.MAX_DECLARATION_BYTES)
+        self.step()
+        self.at += 1
+        return _code(self.text[start : self.at - 1]), end
+
+    def skip_block(self) -> None:
+        depth = 1
+        while depth:
+            brace = self.skip(_TO_BRACE)
+            if not brace:
+                raise PackageError("it is cut short: a brace is never closed")
+            depth += 1 if brace == b"{" else -1
+            self.step()
+            self.at += 1
 
 
 def _kernel(head: str, target: Target) -> KernelInfo:
@@ -89,12 +151,15 @@ def _kernel(head: str, target: Target) -> KernelInfo:
     if not entry:
         raise PackageError("an .entry has no name")
     symbol, declarations, directives = entry.groups("")
+    limits.check("the size of a name", len(symbol), limits.MAX_NAME_BYTES)
     params = []
     offset = 0
     for position, declaration in enumerate(declarations.split(",") if declarations.strip() else ()):
-        type_ = _param_type(_TOKEN.findall(declaration))
+        before, name, after = _split_at_name(declaration)
+        type_ = _param_type(before + after)
+        is_unnamed = not name or name.endswith(f"_param_{position}")  # as compilers call them
         offset += -offset % type_.align
-        params.append(Param(f"arg{position}", type_, offset, type_.size))
+        params.append(Param(f"arg{position}" if is_unnamed else name, type_, offset, type_.size))
         offset += type_.size
     shapes = {name: (_number(x), _number(y or "1"), _number(z or "1")) for name, x, y, z in _SHAPE.findall(directives)}
     return KernelInfo(
@@ -108,7 +173,10 @@ def _kernel(head: str, target: Target) -> KernelInfo:
     )
 
 
-def _param_type(tokens: list[str]) -> Type:
+@lru_cache(maxsize=1024)
+def _param_type(declaration: str) -> Type:
+    """The type that a parameter's declaration, less its name, gives it."""
+    tokens = _tokens(declaration)
     if any(token in _OPAQUE for token in tokens):
         return Type("8 bytes", "untyped", 8, 8, dtype="uint64")
     basic, width = _element(tokens)
@@ -127,17 +195,30 @@ def _param_type(tokens: list[str]) -> Type:
     return untyped(width, align)
 
 
-def _variables(head: str, directive: str) -> Iterator[Variable]:
-    first, *others = (_TOKEN.findall(part.partition("=")[0]) for part in re.sub(r"\([^()]*\)", "", head).split(","))
+def _variables(head: str, directive: str, initial_values: int) -> Iterator[Variable]:
+    declarations = [part.partition("=")[0] for part in _IN_PARENTHESES.sub("", head).split(",")]
+    first = _tokens(declarations[0])
     if any(token in _OPAQUE for token in first):
         return
     _, width = _element(first)
-    for tokens in (first, *others):
-        symbol = next((token for token in tokens if re.fullmatch(_NAME, token)), None)
+    for _, symbol, extents in map(_split_at_name, declarations):
         # "$" starts the compiler's own data, such as string literals.
         if symbol and not symbol.startswith("$"):
-            size = width * _length(tokens)
+            size = width * (_length(_tokens(extents)) or initial_values)
             yield Variable(plain_name(symbol), symbol, "constant" if directive == "const" else "global", size)
+
+
+def _tokens(declaration: str) -> list[str]:
+    limits.check("the size of a declaration", len(declaration.strip()), 2 * limits.MAX_NAME_BYTES)
+    return _TOKEN.findall(declaration)
+
+
+def _split_at_name(declaration: str) -> tuple[str, str, str]:
+    name = _IDENTIFIER.search(declaration)
+    if not name:
+        return declaration, "", ""
+    limits.check("the size of a name", len(name[0]), limits.MAX_NAME_BYTES)
+    return declaration[: name.start()], name[0], declaration[name.end() :]
 
 
 def _element(tokens: list[str]) -> tuple[str, int]:
@@ -152,7 +233,7 @@ def _element(tokens: list[str]) -> tuple[str, int]:
 def _length(tokens: list[str]) -> int:
     """The number of elements of a declaration: 0 where only its initialiser tells."""
     length = 1
-    for bracket, token in zip(tokens, tokens[1:], strict=False):
+    for bracket, token in pairwise(tokens):
         if bracket == "[":
             length *= 0 if token == "]" else _number(token)
             limits.check("the length of an array", length, 1 << 48)

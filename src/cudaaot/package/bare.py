@@ -1,47 +1,66 @@
-"""A bare cubin or PTX file as a package of one image."""
+"""A bare cubin or PTX file, and the same as a package of one image.
+
+The readers are imported where they are needed, so that loading a real package does not pay for them.
+"""
 
 import io
+import mmap
 import os
 from dataclasses import replace
-from pathlib import Path
 
+from cudaaot.binary import limits
 from cudaaot.errors import PackageError
-from cudaaot.package import compression, layout
-from cudaaot.package.reader import Archive
+from cudaaot.image import Image
+from cudaaot.package import compression
+from cudaaot.package.reader import ZIP_MAGIC, Archive, open_regular
 from cudaaot.package.writer import write_package
 
 
 def open_archive(source: str | os.PathLike[str] | bytes, label: str | None = None) -> Archive:
     """Open a package, a cubin or PTX."""
-    try:
-        if isinstance(source, bytes):
-            data = source
-        else:
-            with open(source, "rb") as file:
-                data = file.read(2)
-                if data != b"PK":
-                    data += file.read(layout.MAX_IMAGE_BYTES)
-    except OSError as error:
-        raise PackageError(f"{label or os.fsdecode(source)}: {error.strerror}") from None
-    if data.startswith(b"PK"):
-        return Archive(source, label)
+    if isinstance(source, bytes):
+        is_package = source.startswith(ZIP_MAGIC)
+        return Archive(source, label) if is_package else _wrap(source, "image", label or "the data")
+    label = label or os.fspath(source)
+    with open_regular(source, label) as file:
+        start = file.read(len(ZIP_MAGIC))
+        if not start:
+            raise PackageError(f"{label} is empty")
+        if start == ZIP_MAGIC:
+            return Archive(source, label)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _wrap(data, os.path.basename(source), label)
 
-    from cudaaot.binary.cubin import read_cubin
-    from cudaaot.binary.ptx import read_ptx
 
-    label = label or ("the image" if isinstance(source, bytes) else os.fspath(source))
+def is_image(data: bytes | mmap.mmap) -> bool:
+    """Whether the file starts as a cubin or PTX does."""
+    from cudaaot.binary import elf, ptx
+
+    return elf.is_cubin(data) or ptx.read_header(data) is not None
+
+
+def read_bare(data: bytes | mmap.mmap) -> tuple[Image, bytes]:
+    """A cubin or PTX, and its bytes as a package would hold them."""
+    from cudaaot.binary import cubin, elf, ptx
+
+    limits.check("its size", len(data), limits.MAX_IMAGE_BYTES)
+    if elf.is_cubin(data):
+        elf.Elf(data)  # most damage shows here, before the file is copied
+        content = data[:]
+        return cubin.read_cubin(content), content
+    content = data[:].removeprefix(ptx.BYTE_ORDER_MARK).rstrip(b"\0")
+    return ptx.read_ptx(content), content
+
+
+def _wrap(data: bytes | mmap.mmap, file_name: str, label: str) -> Archive:
+    if not is_image(data):
+        raise PackageError(f"{label} is no cudaaot package, cubin or PTX")
     try:
-        if len(data) > layout.MAX_IMAGE_BYTES:
-            raise PackageError(f"it is larger than the limit of {layout.MAX_IMAGE_BYTES:,} bytes")
-        if data.startswith(b"\x7fELF"):
-            image = read_cubin(data)
-        else:
-            data = data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0")
-            image = read_ptx(data)
+        image, content = read_bare(data)
     except PackageError as error:
-        raise PackageError(f"{label} is damaged, or no package, cubin or PTX: {error}") from None
-    path = Path("image" if isinstance(source, bytes) else source)
-    frame = compression.compress(data, compression.FASTEST)
+        raise PackageError(f"{label} cannot be read: {error}") from None
+    name = os.path.splitext(file_name)[0]
+    frame = compression.compress(content, compression.FASTEST)
     package = io.BytesIO()
-    write_package(package, path.stem, None, [replace(image, module=path.stem, source=path.name)], lambda _: frame)
+    write_package(package, name, None, [replace(image, module=name, source=file_name)], lambda _: frame)
     return Archive(package.getvalue(), label)

@@ -21,6 +21,11 @@ class Match:
     # What to pass to a lookup, along with `variant`, to get this kernel and no other of its name.
     spelling: str = ""
 
+    @property
+    def label(self) -> str:
+        """What to call the kernel in a message."""
+        return _call(self.spelling or self.name, self.variant)
+
 
 def variant_text(value: object) -> str:
     """A matrix value as a package records it."""

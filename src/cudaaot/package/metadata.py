@@ -16,7 +16,7 @@ from cudaaot.targets import Target
 Json = dict[str, Any]
 T = TypeVar("T")
 
-_FIGURES = ("registers", "shared_bytes", "stack_bytes", "spill_bytes", "code_bytes", "max_threads")
+_FIGURES = ("registers", "shared_bytes", "stack_bytes", "spill_bytes", "code_bytes", "max_threads", "barriers")
 _SHAPES = ("required_block", "required_cluster")
 _LABELS = ("module", "source", "compiler", "assembler", "ptx_version")
 _KINDS = get_args(Kind)

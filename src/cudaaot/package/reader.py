@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import stat
 import threading
 import zipfile
 import zlib
@@ -17,6 +18,19 @@ from cudaaot.package import compression, layout, metadata
 from cudaaot.package.writer import digest_before
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
+
+
+ZIP_MAGIC = b"PK\3\4"
+
+
+def open_regular(path: str | os.PathLike[str], label: str) -> BinaryIO:
+    """Open a file, but no pipe or device, which could block or never end."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise PackageError(f"{label} is not a regular file")
+        return open(path, "rb", buffering=0)
+    except OSError as error:
+        raise PackageError(f"{label}: {error.strerror}") from None
 
 
 class Name(NamedTuple):

@@ -1,0 +1,111 @@
+"""The cubins and PTX in fatbins.
+
+NVIDIA documents no layout. A fatbin is a header and then entries, each a header and a payload; fatbins follow
+each other, with zeros between them for alignment.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cudaaot.binary import limits, zstd
+from cudaaot.binary.cubin import read_cubin
+from cudaaot.binary.elf import Bytes
+from cudaaot.binary.ptx import read_ptx
+from cudaaot.errors import PackageError
+from cudaaot.image import Image
+
+MAGIC = b"\x50\xed\x55\xba"
+
+_HEADER = struct.Struct("<4s2xHQ")  # magic, size of this header, size of the entries
+# Kind, size of this header, size of the payload, its size less padding if compressed, flags, its size expanded.
+_ENTRY = struct.Struct("<H2xIQI20xQ8xQ")
+_PTX, _CUBIN = 1, 2
+_LZ4, _ZSTD = 0x2000, 0x8000
+_PADDING = re.compile(rb"\0*")
+
+# Nothing here has a checksum to try before the bytes are held, so a large image must be a plausible one.
+_ALWAYS_EXPANDED = 48 << 20
+_MOST_RATIO = 100
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where one image lies. `fatbin` is the offset of its fatbin: the driver picks one image from each."""
+
+    fatbin: int
+    kind: int
+    flags: int
+    offset: int
+    stored: int
+    size: int
+
+    @property
+    def is_readable(self) -> bool:
+        """False for the intermediate code of link-time optimisation, which records no kernels."""
+        return self.kind in (_PTX, _CUBIN)
+
+
+def entries(data: Bytes, start: int, end: int) -> Iterator[Entry]:
+    """The entries of all the fatbins in `data[start:end]`."""
+    for _ in range(limits.MAX_IMAGES):
+        padding = _PADDING.match(data, start, end)
+        if not padding or padding.end() >= end:
+            return
+        fatbin = padding.end()
+        if fatbin + _HEADER.size > end:
+            raise PackageError("a fatbin is cut short")
+        magic, header, size = _HEADER.unpack_from(data, fatbin)
+        if magic != MAGIC or header < _HEADER.size:
+            raise PackageError(f"there is no fatbin at offset {fatbin:,}")
+        at, start = fatbin + header, fatbin + header + size
+        if start > end:
+            raise PackageError("a fatbin is cut short")
+        while at < start:
+            entry, at = _entry(data, fatbin, at, start)
+            yield entry
+    raise PackageError(f"it has more than the limit of {limits.MAX_IMAGES:,} fatbins")
+
+
+def _entry(data: Bytes, fatbin: int, at: int, end: int) -> tuple[Entry, int]:
+    """The entry at `at`, and where the next one starts."""
+    if at + _ENTRY.size > end:
+        raise PackageError("a fatbin's entry is cut short")
+    kind, header, padded, stored, flags, size = _ENTRY.unpack_from(data, at)
+    if not flags & (_LZ4 | _ZSTD):
+        stored = size = padded
+    if header < _ENTRY.size or stored > padded or at + header + padded > end:
+        raise PackageError("a fatbin's entry is cut short or malformed")
+    most = min(limits.MAX_IMAGE_BYTES, max(_ALWAYS_EXPANDED, _MOST_RATIO * stored))
+    limits.check(f"the size of an image stored in {stored:,} bytes", size, most)
+    return Entry(fatbin, kind, flags, at + header, stored, size), at + header + padded
+
+
+def payload(data: Bytes, entry: Entry) -> bytes:
+    """The entry's cubin, or its PTX without the terminating NUL."""
+    content = data[entry.offset : entry.offset + entry.stored]
+    if entry.flags & _ZSTD:
+        content = zstd.decompress(content, entry.size)
+    elif entry.flags & _LZ4:
+        content = _expand_lz4(content, entry.size)
+    return content.rstrip(b"\0") if entry.kind == _PTX else content
+
+
+def read_image(data: Bytes, entry: Entry) -> Image:
+    try:
+        return (read_ptx if entry.kind == _PTX else read_cubin)(payload(data, entry))
+    except PackageError as error:
+        raise PackageError(f"the image at offset {entry.offset:,}: {error}") from None
+
+
+def _expand_lz4(block: bytes, size: int) -> bytes:
+    import lz4.block
+
+    try:
+        content: bytes = lz4.block.decompress(block, uncompressed_size=size)
+    except lz4.block.LZ4BlockError:
+        raise PackageError("its compressed data is damaged") from None
+    if len(content) != size:
+        raise PackageError(f"it does not expand to the recorded {size:,} bytes")
+    return content

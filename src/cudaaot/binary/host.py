@@ -1,0 +1,48 @@
+"""Finding the fatbins in shared libraries, executables, object files and static libraries."""
+
+from collections.abc import Iterator
+
+from cudaaot.binary import elf, fatbin
+from cudaaot.binary.elf import Bytes
+from cudaaot.errors import PackageError
+
+ARCHIVE_MAGIC = b"!<arch>\n"
+
+_MEMBER_HEADER = 60
+_MOST_MEMBERS = 200_000
+
+
+def fatbin_entries(data: Bytes) -> Iterator[tuple[str | None, fatbin.Entry]]:
+    """Each entry of each fatbin, with the name of the static library's member that holds it, if any."""
+    is_archive = data[: len(ARCHIVE_MAGIC)] == ARCHIVE_MAGIC
+    for member, start, end in _objects(data) if is_archive else [(None, 0, len(data))]:
+        file = elf.Elf(data, start, end)
+        # Relocatable device code stays in the file after the linker has made the real thing from it.
+        section = file.named(".nv_fatbin") or file.named("__nv_relfatbin")
+        if section:
+            for entry in fatbin.entries(data, *file.extent(section)):
+                yield member, entry
+
+
+def _objects(data: Bytes) -> Iterator[tuple[str, int, int]]:
+    """The name and extent of each ELF file in an `ar` archive."""
+    long_names = range(0)
+    at = len(ARCHIVE_MAGIC)
+    for _ in range(_MOST_MEMBERS):
+        if at >= len(data):
+            return
+        header = data[at : at + _MEMBER_HEADER]
+        name, size = header[:16].rstrip(), header[48:58].rstrip()
+        if header[58:] != b"`\n" or not size.isdigit() or at + _MEMBER_HEADER + int(size) > len(data):
+            raise PackageError("a member of the archive is cut short or malformed")
+        start = at + _MEMBER_HEADER
+        end = start + int(size)
+        if name == b"//":
+            long_names = range(start, end)
+        elif data[start : start + len(elf.MAGIC)] == elf.MAGIC:
+            if name.startswith(b"/") and name[1:].isdigit():
+                rest = long_names[int(name[1:]) :][:4096]
+                name = data[rest.start : rest.stop].partition(b"\n")[0]
+            yield name.removesuffix(b"/").decode(errors="replace"), start, end
+        at = end + end % 2
+    raise PackageError(f"it has more than the limit of {_MOST_MEMBERS:,} members")

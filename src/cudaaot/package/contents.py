@@ -1,0 +1,147 @@
+"""The images and kernels in a file of any kind: a package, cubin, PTX, fatbin or host binary."""
+
+import fnmatch
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from cudaaot.binary import elf, fatbin, host, limits
+from cudaaot.binary.elf import Bytes
+from cudaaot.binary.parallel import read_all
+from cudaaot.errors import KernelLookupError, NoImageError, PackageError
+from cudaaot.image import Image, KernelInfo
+from cudaaot.package.bare import is_image, read_bare
+from cudaaot.package.lookup import Match, all_kernels
+from cudaaot.package.names import canonical
+from cudaaot.package.reader import ZIP_MAGIC, Archive, open_regular
+from cudaaot.package.selection import select
+
+FileKind = Literal["package", "cubin", "ptx", "fatbin", "host binary"]
+
+
+@dataclass(frozen=True)
+class Contents:
+    kind: FileKind
+    size: int
+    images: tuple[Image, ...]
+    kernels: tuple[Match, ...]
+    read: Callable[[Image], bytes]  # an image's bytes, for as long as the file is open
+    name: str | None = None
+    version: str | None = None
+    unread_images: int = 0  # of intermediate code, which records no kernels
+
+
+@contextmanager
+def open_contents(path: str | os.PathLike[str]) -> Iterator[Contents]:
+    label = os.fspath(path)
+    with open_regular(path, label) as file:
+        size = os.fstat(file.fileno()).st_size
+        if not size:
+            raise PackageError(f"{label} is empty")
+        if file.read(len(ZIP_MAGIC)) == ZIP_MAGIC:
+            with Archive(path) as archive:
+                images, kernels = tuple(archive.images()), tuple(all_kernels(archive))
+                yield Contents("package", size, images, kernels, archive.read, archive.name, archive.version)
+        else:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                yield read_binary(data, label)
+
+
+def read_binary(data: Bytes, label: str) -> Contents:
+    """The contents of any file but a package."""
+    start = data[:64]
+    try:
+        if start.startswith(fatbin.MAGIC):
+            return _read_fatbins("fatbin", data, ((None, entry) for entry in fatbin.entries(data, 0, len(data))))
+        if is_image(data):
+            image, content = read_bare(data)
+            kernels = tuple(Match(info.name, (), ((image, info),)) for info in image.kernels)
+            return Contents(image.kind, len(data), (image,), kernels, lambda _: content)
+        if start.startswith((elf.MAGIC, host.ARCHIVE_MAGIC)):
+            return _read_fatbins("host binary", data, host.fatbin_entries(data))
+    except PackageError as error:
+        raise PackageError(f"{label} cannot be read: {error}") from None
+    raise PackageError(f"{label} is no cudaaot package, cubin, PTX, fatbin, ELF file or static library")
+
+
+def _read_fatbins(kind: FileKind, data: Bytes, found: Iterator[tuple[str | None, fatbin.Entry]]) -> Contents:
+    # All the headers come first, so that a file that is cut short or too large fails before any work is done.
+    fatbins: dict[int, list[fatbin.Entry]] = {}
+    members = {}
+    count = 0
+    for count, (member, entry) in enumerate(found, 1):
+        limits.check("the number of images", count, limits.MAX_IMAGES)
+        if entry.is_readable:
+            fatbins.setdefault(entry.fatbin, []).append(entry)
+            members[entry.fatbin] = member
+    if not count:
+        raise PackageError("it holds no CUDA code")
+
+    images: list[Image] = []
+    kernels = []
+    places = {}
+    for (offset, entries), read in zip(fatbins.items(), read_all(data, list(fatbins.values())), strict=True):
+        holders: dict[str, list[tuple[Image, KernelInfo]]] = {}
+        for entry, image in zip(entries, (replace(image, source=members[offset]) for image in read), strict=True):
+            images.append(image)
+            places[image.sha256] = entry
+            for info in image.kernels:
+                holders.setdefault(info.symbol, []).append((image, info))
+        kernels += [Match(held[0][1].name, (), tuple(held)) for held in holders.values()]
+    return Contents(
+        kind,
+        len(data),
+        tuple(images),
+        tuple(kernels),
+        lambda image: fatbin.payload(data, places[image.sha256]),
+        unread_images=count - len(images),
+    )
+
+
+def matching(contents: Contents, pattern: str) -> Contents:
+    """Only the kernels that a pattern names or, failing that, those whose names contain it."""
+    wanted = canonical(pattern)
+    spellings = [_spellings(match) for match in contents.kernels]
+    tests: list[Callable[[str], bool]] = [
+        lambda spelling: spelling == wanted,
+        lambda spelling: fnmatch.fnmatchcase(spelling, wanted),
+        lambda spelling: wanted in spelling,
+    ]
+    for test in tests:
+        if kept := [match for match, its in zip(contents.kernels, spellings, strict=True) if any(map(test, its))]:
+            return _narrowed(contents, kept)
+    raise KernelLookupError(f'no kernel matches "{pattern}"; --kernel "*" lists them all')
+
+
+def _spellings(match: Match) -> set[str]:
+    image, info = match.holders[0]
+    spellings = {info.symbol, canonical(match.spelling)} - {""}
+    for name in map(canonical, {match.name, info.name, *(alias.name for alias in info.aliases)}):
+        template, bracket, arguments = name.partition("<")
+        for head in (template, template.rpartition("::")[2]):
+            spellings |= {head, head + bracket + arguments}
+    return spellings | {f"{image.module}/{spelling}" for spelling in spellings if image.module}
+
+
+def for_device(contents: Contents, sm: int) -> tuple[Contents, list[tuple[Match, NoImageError]]]:
+    """Only what a GPU of this compute capability would load, and the kernels for which it would find nothing."""
+    kept, missing = [], []
+    for match in contents.kernels:
+        try:
+            kept.append(replace(match, holders=(select(match.label, match.holders, sm),)))
+        except NoImageError as error:
+            missing.append((match, error))
+    return _narrowed(contents, kept), missing
+
+
+def _narrowed(contents: Contents, kernels: list[Match]) -> Contents:
+    """Keep the images that hold these kernels, and in each only these."""
+    # By identity, since to hash an image is to hash every type of every kernel in it.
+    kept = {id(info) for match in kernels for _, info in match.holders}
+    images = (
+        replace(image, kernels=tuple(info for info in image.kernels if id(info) in kept)) for image in contents.images
+    )
+    return replace(contents, images=tuple(image for image in images if image.kernels), kernels=tuple(kernels))
