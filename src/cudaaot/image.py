@@ -38,6 +38,11 @@ class KernelInfo:
     barriers: int | None = None  # how many of the block's barriers it uses
 
     @property
+    def is_typed(self) -> bool:
+        """Whether the type of every parameter is recorded."""
+        return all(param.type.kind != "untyped" for param in self.params)
+
+    @property
     def spills(self) -> bool:
         """A cubin shows that a kernel spills, but only the assembler's log says how much."""
         return self.spill_bytes != 0 and not self.target.virtual

@@ -45,6 +45,11 @@ class Target(NamedTuple):
         return sm // 10 == self.sm // 10 and sm >= self.sm
 
     @property
+    def order(self) -> tuple[bool, int, str]:
+        """For lists that people read: cubins first, and by SM."""
+        return (self.virtual, self.sm, self.suffix)
+
+    @property
     def rank(self) -> tuple[bool, int, int]:
         """Among targets that run on a GPU, the highest rank is the best."""
         return (not self.virtual, _SUFFIX_RANK[self.suffix], self.sm)

@@ -48,6 +48,11 @@ def read_cubin(data: bytes) -> Image:
     return Image(target, len(data), hashlib.sha256(data).hexdigest(), kernels, tuple(_variables(elf, symbols)))
 
 
+def kernel_numbers(data: bytes) -> dict[str, int]:
+    """Each kernel's number in the symbol table, by which NVIDIA's tools select it."""
+    return {symbol.name: symbol.number for symbol in Elf(data).symbols((_FUNCTION,)) if symbol.other & _ENTRY}
+
+
 def _target(elf: Elf) -> Target:
     if elf.abi_version <= 7:
         sm, specific = elf.flags & 0xFF, bool(elf.flags & 0x800)
@@ -64,7 +69,7 @@ def _target(elf: Elf) -> Target:
 
 def _records(data: bytes, most: int) -> list[tuple[int, bytes]]:
     """Each record's attribute and value, except that a run of parameters comes whole, as one `_PARAM`."""
-    records = []
+    records: list[tuple[int, bytes]] = []
     at, end = 0, len(data)
     for _ in range(most + 1):
         if at >= end:

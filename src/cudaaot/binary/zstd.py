@@ -12,16 +12,23 @@ from cudaaot.errors import PackageError
 
 _PIECE = 16 << 20
 
-
-def compress(data: bytes, level: int) -> bytes:
-    return zstd.compress(data, level)
+Dictionary = zstd.ZstdDict
 
 
-def pieces(frame: bytes, size: int) -> Iterator[bytes]:
-    """Expand one frame to exactly `size` bytes, a few megabytes at a time."""
+def dictionary(content: bytes) -> Dictionary:
+    """Content for frames to refer to, as `zstd -D` takes it."""
+    return zstd.ZstdDict(content, is_raw=True)
+
+
+def compress(data: bytes, level: int, shared: Dictionary | None = None) -> bytes:
+    return zstd.compress(data, level, zstd_dict=shared.as_digested_dict if shared else None)
+
+
+def pieces(frame: bytes, size: int, shared: Dictionary | None = None) -> Iterator[bytes]:
+    """Expand one frame to exactly `size` bytes, some megabytes at a time."""
     # The decoder holds a window that the frame chooses, and none need be larger than what it expands to.
     window = min(27, max(23, size.bit_length()))
-    decoder = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window})
+    decoder = zstd.ZstdDecompressor(shared, options={zstd.DecompressionParameter.window_log_max: window})
     left = size
     try:
         while not decoder.eof and left >= 0 and (frame or not decoder.needs_input):
@@ -34,5 +41,5 @@ def pieces(frame: bytes, size: int) -> Iterator[bytes]:
         raise PackageError(f"it does not expand to the recorded {size:,} bytes")
 
 
-def decompress(frame: bytes, size: int) -> bytes:
-    return b"".join(pieces(frame, size))
+def decompress(frame: bytes, size: int, shared: Dictionary | None = None) -> bytes:
+    return b"".join(pieces(frame, size, shared))

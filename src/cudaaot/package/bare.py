@@ -12,7 +12,8 @@ from cudaaot.binary import limits
 from cudaaot.errors import PackageError
 from cudaaot.image import Image
 from cudaaot.package import compression
-from cudaaot.package.reader import ZIP_MAGIC, Archive, open_regular
+from cudaaot.package.reader import ZIP_MAGIC, Archive
+from cudaaot.package.source import open_regular
 from cudaaot.package.writer import write_package
 
 
@@ -23,10 +24,7 @@ def open_archive(source: str | os.PathLike[str] | bytes, label: str | None = Non
         return Archive(source, label) if is_package else _wrap(source, "image", label or "the data")
     label = label or os.fspath(source)
     with open_regular(source, label) as file:
-        start = file.read(len(ZIP_MAGIC))
-        if not start:
-            raise PackageError(f"{label} is empty")
-        if start == ZIP_MAGIC:
+        if file.read(len(ZIP_MAGIC)) == ZIP_MAGIC:
             return Archive(source, label)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _wrap(data, os.path.basename(source), label)

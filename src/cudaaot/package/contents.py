@@ -10,14 +10,16 @@ from typing import Literal
 
 from cudaaot.binary import elf, fatbin, host, limits
 from cudaaot.binary.elf import Bytes
+from cudaaot.binary.names import param_types
 from cudaaot.binary.parallel import read_all
 from cudaaot.errors import KernelLookupError, NoImageError, PackageError
 from cudaaot.image import Image, KernelInfo
 from cudaaot.package.bare import is_image, read_bare
 from cudaaot.package.lookup import Match, all_kernels
 from cudaaot.package.names import canonical
-from cudaaot.package.reader import ZIP_MAGIC, Archive, open_regular
+from cudaaot.package.reader import ZIP_MAGIC, Archive
 from cudaaot.package.selection import select
+from cudaaot.package.source import open_regular
 
 FileKind = Literal["package", "cubin", "ptx", "fatbin", "host binary"]
 
@@ -39,8 +41,6 @@ def open_contents(path: str | os.PathLike[str]) -> Iterator[Contents]:
     label = os.fspath(path)
     with open_regular(path, label) as file:
         size = os.fstat(file.fileno()).st_size
-        if not size:
-            raise PackageError(f"{label} is empty")
         if file.read(len(ZIP_MAGIC)) == ZIP_MAGIC:
             with Archive(path) as archive:
                 images, kernels = tuple(archive.images()), tuple(all_kernels(archive))
@@ -99,6 +99,12 @@ def _read_fatbins(kind: FileKind, data: Bytes, found: Iterator[tuple[str | None,
         lambda image: fatbin.payload(data, places[image.sha256]),
         unread_images=count - len(images),
     )
+
+
+def signature(info: KernelInfo) -> str:
+    """The declaration, with the types that the symbol spells where the file records none."""
+    types = None if info.is_typed else param_types(info.symbol)
+    return info.signature if types is None else f"{info.name}({', '.join(types)})"
 
 
 def matching(contents: Contents, pattern: str) -> Contents:

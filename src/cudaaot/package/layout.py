@@ -1,22 +1,34 @@
 """The names and limits of the package format. docs/package-format.md is its specification."""
 
+from cudaaot.binary import limits
+
 FORMAT = 1
 
 INDEX = "index.json"
 NAMES = "names.jsonl"
+DICTIONARY = "dictionary"
 
 # The ZIP comment: this, then the SHA-256 in hex of every byte of the file before the hex.
 SEAL = b"cudaaot sha256:"
 DIGEST_CHARS = 64
 
+# Only an image up to this size may be compressed with the dictionary.
+SMALL_IMAGE_BYTES = 32 << 10
+
 # What a reader accepts, and so what a writer refuses to pass.
-MAX_IMAGES = 100_000
-MAX_IMAGE_BYTES = 1 << 30
-MAX_INDEX_BYTES = 1 << 20
-MAX_NAMES_BYTES = 64 << 20
+MAX_IMAGES = limits.MAX_IMAGES
+MAX_IMAGE_BYTES = limits.MAX_IMAGE_BYTES
+MAX_DIRECTORY_BYTES = 200 * MAX_IMAGES
+MAX_INDEX_BYTES = 64 << 10
+MAX_DICTIONARY_BYTES = 128 << 10
+MAX_NAMES = 150_000
+MAX_NAMES_BYTES = 32 << 20
 MAX_METADATA_BYTES = 16 << 20
+MAX_JSON_WEIGHT = 2_000_000
 MAX_TYPE_DEPTH = 100
 MAX_TYPE_NODES = 200_000
+MAX_PARAMS = 1_000_000  # of all the kernels in one metadata file
+MAX_PARAMS_BYTES = 64 << 10  # of one kernel
 
 
 def metadata_member(number: int) -> str:
@@ -25,3 +37,13 @@ def metadata_member(number: int) -> str:
 
 def image_member(sha256: str) -> str:
     return f"images/{sha256}.zst"
+
+
+def json_weight(text: bytes) -> int:
+    """A bound on the memory that parsing takes, in units of about 60 bytes, which the text's size does not give."""
+    return text.count(b",") + text.count(b'"') // 2 + 2 * (text.count(b"[") + text.count(b"{"))
+
+
+def most_metadata_bytes(file_size: int) -> int:
+    """How much all the metadata of a package may expand to."""
+    return 2 * MAX_METADATA_BYTES + 50 * file_size

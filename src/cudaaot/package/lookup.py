@@ -1,7 +1,8 @@
 """Finding a kernel or a variable by what a user types."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from cudaaot.errors import KernelLookupError
 from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant, describe_variant
@@ -35,44 +36,56 @@ def variant_text(value: object) -> str:
 def find_kernel(archive: Archive, query: str, keywords: Mapping[str, object] | None = None) -> Match:
     """`query` is `[module/[source/]]name[<arguments>][(parameter types)]`, or a symbol."""
     place, name, params = _split(query)
-    wanted = {key: canonical(variant_text(value)) for key, value in (keywords or {}).items()}
+    wanted = _wanted(keywords)
     # A hint that spares parsing thousands of variants: the longest word of each value, and the name.
     hints = (name, *(max(_words(value), key=len, default="") for value in wanted.values()))
-    rows = [row for row in archive.names(stem(name), hints) if row.kind == "kernel" and _has(row.variant, wanted)]
-    for tier in _tiers(rows, name):
+    for rows, symbol in _candidates(archive, name, hints):
         matches = _join(
             match
-            for row in tier
-            for match in _kernels(archive, row)
-            if _is_in(match.holders[0][0], place) and (params is None or params in _param_spellings(match))
+            for match in _kernels(archive, [row for row in rows if row.kind == "kernel" and _has(row.variant, wanted)])
+            if _is_in(match.holders[0][0], place)
+            and symbol in (None, match.holders[0][1].symbol)
+            and (params is None or params in _param_spellings(match))
         )
         if len(matches) == 1:
             return matches[0]
         if matches:
-            listed = [_call(m.spelling, m.variant) for m in _spelled(matches)]
+            listed = [match.label for match in _spelled(matches)]
             raise KernelLookupError(f'"{query}" matches {len(matches)} kernels; ask for one of:{_list(listed)}')
-    if name.startswith("_Z"):
-        for match in all_kernels(archive):
-            if match.holders[0][1].symbol == name and _has(match.variant, wanted):
-                return find_kernel(archive, match.spelling, dict(match.variant))
-    raise _unknown(archive, "kernel", query, name, wanted)
+    raise _unknown(archive, "kernel", query, wanted)
+
+
+def _candidates(archive: Archive, name: str, hints: tuple[str, ...]) -> Iterator[tuple[list[Name], str | None]]:
+    """Rows to try, the best first, each with the symbol that a kernel of theirs must have."""
+    for rows in _tiers(archive.names(stem(name), hints), name):
+        yield rows, None
+    if name.startswith(("_Z", "__nv_static_")):
+        from cudaaot.binary.names import plain_name
+
+        yield archive.names(stem(canonical(plain_name(name)))), name
 
 
 def all_kernels(archive: Archive) -> list[Match]:
     """Every kernel, once for each variant and under its manifest's name for it, in the package's order."""
-    found: dict[tuple[str, Variant], dict[object, list[tuple[Image, KernelInfo]]]] = {}
+    found: dict[str, dict[Variant, dict[object, list[tuple[Image, KernelInfo]]]]] = {}
     for image in archive.images():
         for info in image.kernels:
-            for alias in info.aliases or (Alias(info.name, image.variant),):
-                # An alias with arguments is only another spelling of the C++ name.
-                name = info.name if "<" in alias.name or stem(info.name) == stem(alias.name) else alias.name
-                holders = found.setdefault((name, alias.variant), {})
-                holders.setdefault((image.module, image.source, info.symbol), []).append((image, info))
-    return [
-        match
-        for (name, variant), places in found.items()
-        for match in _spelled(_join(Match(name, variant, tuple(held)) for held in places.values()))
-    ]
+            for name, variant in dict.fromkeys(_listed_names(image, info)):
+                places = found.setdefault(name, {}).setdefault(variant, {})
+                places.setdefault((image.module, image.source, image.variant, info.symbol), []).append((image, info))
+    kernels = []
+    for name, variants in found.items():
+        namesakes = []
+        for variant, places in variants.items():
+            namesakes += _join(Match(name, variant, tuple(holders)) for holders in places.values())
+        kernels += _spelled(namesakes)
+    return kernels
+
+
+def _listed_names(image: Image, info: KernelInfo) -> Iterator[tuple[str, Variant]]:
+    for alias in info.aliases or (Alias(info.name, image.variant),):
+        is_cpp_name = "<" in alias.name or stem(info.name) == stem(alias.name)
+        yield info.name if is_cpp_name else alias.name, alias.variant
 
 
 def find_variable(
@@ -80,7 +93,7 @@ def find_variable(
 ) -> list[tuple[Image, Variable]]:
     """Every image's copy of a variable. `query` is `[module/[source/]]name`."""
     place, name, _ = _split(query)
-    wanted = {key: canonical(variant_text(value)) for key, value in (keywords or {}).items()}
+    wanted = _wanted(keywords)
     rows = [row for row in archive.names(stem(name)) if row.kind == "variable" and _has(row.variant, wanted)]
     for tier in _tiers(rows, name):
         found = [
@@ -95,7 +108,7 @@ def find_variable(
             raise KernelLookupError(f'"{query}" matches {len(listed)} variables; ask for one of:{_list(listed)}')
         if found:
             return found
-    raise _unknown(archive, "variable", query, name, wanted)
+    raise _unknown(archive, "variable", query, wanted)
 
 
 def _split(query: str) -> tuple[str, str, str | None]:
@@ -109,6 +122,10 @@ def _split(query: str) -> tuple[str, str, str | None]:
             if depth == 0:
                 return place, name[:at], name[at + 1 : -1]
     return place, name, None
+
+
+def _wanted(keywords: Mapping[str, object] | None) -> dict[str, str]:
+    return {key: canonical(variant_text(value)) for key, value in (keywords or {}).items()}
 
 
 def _words(text: str) -> list[str]:
@@ -131,20 +148,28 @@ def _tiers(rows: list[Name], name: str) -> list[list[Name]]:
     return tiers
 
 
-def _kernels(archive: Archive, row: Name) -> list[Match]:
-    """The kernels that one row stands for: several if the name is overloaded."""
-    holders: dict[str, list[tuple[Image, KernelInfo]]] = {}
-    label = row.name
-    for image in archive.metadata(row.number):
-        for info in image.kernels:
-            for alias in info.aliases or (Alias(info.name, image.variant),):
-                if alias.variant == row.variant:
-                    for spelling in (info.name, alias.name):
-                        if row.name[-1:] == spelling.rstrip()[-1:] and canonical(spelling) == row.name:
-                            holders.setdefault(info.symbol, []).append((image, info))
-                            label = spelling
-                            break
-    return [Match(label, row.variant, tuple(dict.fromkeys(held))) for held in holders.values()]
+def _kernels(archive: Archive, rows: list[Name]) -> Iterator[Match]:
+    """The kernels that these rows stand for: several for one row if its name is overloaded."""
+    wanted: dict[int, set[tuple[str, Variant]]] = {}
+    for row in rows:
+        wanted.setdefault(row.number, set()).add((row.name, row.variant))
+    for number, names in wanted.items():
+        variants = {variant for _, variant in names}
+        holders: dict[tuple[str, Variant, str], list[tuple[Image, KernelInfo]]] = {}
+        for image in archive.metadata(number):
+            for info in image.kernels:
+                spellings = (
+                    (spelling, alias.variant)
+                    for alias in info.aliases or (Alias(info.name, image.variant),)
+                    if alias.variant in variants
+                    for spelling in (info.name, alias.name)
+                )
+                for spelling, variant in spellings:
+                    if (canonical(spelling), variant) in names:
+                        holders.setdefault((spelling, variant, info.symbol), []).append((image, info))
+                        break
+        for (spelling, variant, _), held in holders.items():
+            yield Match(spelling, variant, tuple(held))
 
 
 def _is_in(image: Image, place: str) -> bool:
@@ -153,10 +178,14 @@ def _is_in(image: Image, place: str) -> bool:
 
 
 def _param_spellings(match: Match) -> set[str]:
+    """The parameter list with names, without them, and as the symbol spells it."""
+    from cudaaot.binary.names import param_types
+
     return {
         canonical(", ".join(spelled))
         for _, info in match.holders
-        for spelled in ([p.type.name for p in info.params], map(str, info.params))
+        for spelled in (map(str, info.params), (p.type.name for p in info.params), param_types(info.symbol))
+        if spelled is not None
     }
 
 
@@ -178,23 +207,31 @@ def _join(matches: Iterable[Match]) -> list[Match]:
 
 
 def _spelled(matches: list[Match]) -> list[Match]:
-    """Give each match the shortest spelling that tells it from the others."""
-
-    def spellings(match: Match) -> list[str]:
-        image, info = match.holders[0]
-        types = f"({', '.join(param.type.name for param in info.params)})"
-        places = ("", f"{image.module}/", f"{image.module}/{image.source}/")
-        return [f"{place}{match.name}{params}" for params in ("", types) for place in places]
-
-    options = [spellings(match) for match in matches]
-    uses: dict[tuple[str, Variant], int] = {}
-    for match, spelled in zip(matches, options, strict=True):
-        for spelling in spelled:
-            uses[spelling, match.variant] = uses.get((spelling, match.variant), 0) + 1
+    """Give each match the shortest spelling that, with its variant, tells it from the others."""
+    if len(matches) == 1:
+        return [replace(matches[0], spelling=matches[0].name)]
+    options = [_spellings(match) for match in matches]
+    # Keywords may be left out, so a match also answers to those of another that has fewer.
+    key_sets = {frozenset(dict(match.variant)) for match in matches}
+    uses = Counter(
+        (spelling, tuple(pair for pair in match.variant if pair[0] in keys))
+        for match, spellings in zip(matches, options, strict=True)
+        for keys in key_sets
+        if keys <= dict(match.variant).keys()
+        for spelling in set(spellings)
+    )
     return [
-        Match(m.name, m.variant, m.holders, next((s for s in spelled if uses[s, m.variant] == 1), spelled[-1]))
-        for m, spelled in zip(matches, options, strict=True)
+        replace(match, spelling=next((s for s in spellings if uses[s, match.variant] == 1), spellings[-1]))
+        for match, spellings in zip(matches, options, strict=True)
     ]
+
+
+def _spellings(match: Match) -> list[str]:
+    image, info = match.holders[0]
+    # Overloads whose types are not recorded may differ in nothing but their symbols.
+    exact = f"{match.name}({', '.join(param.type.name for param in info.params)})" if info.is_typed else info.symbol
+    places = ("", f"{image.module}/", f"{image.module}/{image.source}/")
+    return [place + name for name in (match.name, exact) for place in places]
 
 
 def _call(spelling: str, variant: Variant) -> str:
@@ -206,17 +243,21 @@ def _list(lines: list[str]) -> str:
     return "".join(f"\n  {line}" for line in lines[:_MOST_LISTED] + more)
 
 
-def _unknown(archive: Archive, kind: str, query: str, name: str, wanted: Mapping[str, str]) -> KernelLookupError:
+def _unknown(archive: Archive, kind: str, query: str, wanted: Mapping[str, str]) -> KernelLookupError:
     import difflib
 
+    name = stem(_split(query)[1])
     asked = f'{archive.name} has no {kind} "{query}"'
     if wanted:
         asked += f" with {describe_variant(tuple(wanted.items()))}"
-    rows = [row for row in archive.names() if row.kind == kind]
-    if namesakes := [row for row in rows if stem(row.name) == stem(name)]:
-        listed = list(dict.fromkeys(_call(row.name, row.variant) for row in namesakes))
-        return KernelLookupError(f"{asked}; it has:{_list(listed)}")
-    stems = sorted({stem(row.name) for row in rows})
-    if nearest := difflib.get_close_matches(stem(name), stems, 1):
+    if namesakes := [row for row in archive.names(name) if row.kind == kind]:
+        # A wrong place or parameter list is not explained by the names alone.
+        if kind == "kernel" and len(namesakes) <= _MOST_LISTED and ("/" in query or query.rstrip().endswith(")")):
+            listed = [_call(_spellings(match)[-1], match.variant) for match in _kernels(archive, namesakes)]
+        else:
+            listed = [_call(row.name, row.variant) for row in namesakes]
+        return KernelLookupError(f"{asked}; it has:{_list(list(dict.fromkeys(listed)))}")
+    stems = sorted({stem(row.name) for row in archive.names() if row.kind == kind})
+    if nearest := difflib.get_close_matches(name, stems, 1):
         return KernelLookupError(f'{asked}; did you mean "{nearest[0]}"?')
     return KernelLookupError(f"{asked}; it has:{_list(stems)}" if stems else f"{asked}, nor any other")

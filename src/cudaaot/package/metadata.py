@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
-from cudaaot.errors import PackageError, TargetError
+from cudaaot.binary import limits
+from cudaaot.errors import PackageError
 from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant
 from cudaaot.package import layout
 from cudaaot.signature import DTYPE_SIZES, Field, Kind, Param, Type
@@ -77,34 +78,48 @@ def _present(**values: Any) -> Json:
 
 def decode(data: Any) -> tuple[Image, ...]:
     try:
+        check_limits(data)
         types = _types(data["types"])
         params = [
-            tuple(Param(_text(name), types[_count(type_)], _count(at), _count(size)) for name, type_, at, size in row)
+            tuple(Param(_text(name), types[_count(type_)], at, size) for name, type_, at, size, *_ in row)
             for row in data["params"]
         ]
         return tuple(_image(row, types, params) for row in data["images"])
-    except (LookupError, TypeError, ValueError, AttributeError, TargetError) as error:
+    except PackageError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise PackageError(f"its metadata is malformed ({type(error).__name__}: {error!s:.100})") from None
 
 
-def _types(rows: list[Json]) -> list[Type]:
-    """A row names only rows before it, so no type can contain itself."""
-    types: list[Type] = []
+def check_limits(data: Json) -> None:
+    """Rows refer to rows, so a small table could otherwise describe more than anything can walk."""
     depths: list[int] = []
     nodes: list[int] = []
-    for row in rows:
-        members = row.get("fields", ())
-        parts = [_count(member[1]) for member in members]
+    for row in data["types"]:
+        # A row names only rows before it, so no type can contain itself.
+        parts = [_count(member[1]) for member in row.get("fields", ())]
         if "element" in row:
             parts.append(_count(row["element"]))
         depths.append(1 + max((depths[part] for part in parts), default=0))
         nodes.append(1 + sum(nodes[part] for part in parts))
-        if depths[-1] > layout.MAX_TYPE_DEPTH or nodes[-1] > layout.MAX_TYPE_NODES:
-            raise ValueError("a type is nested too deeply or has too many members")
+        limits.check("the nesting of a type", depths[-1], layout.MAX_TYPE_DEPTH)
+        limits.check("the number of members within a type", nodes[-1], layout.MAX_TYPE_NODES)
+    for row in data["params"]:
+        end = max((_count(param[2]) + _count(param[3]) for param in row), default=0)
+        limits.check("the size of a kernel's parameters", end, layout.MAX_PARAMS_BYTES)
+    kernels = (kernel for image in data["images"] for kernel in image.get("kernels", ()))
+    params = sum(len(data["params"][_count(kernel["params"])]) for kernel in kernels)
+    limits.check("the number of parameters", params, layout.MAX_PARAMS)
+
+
+def _types(rows: list[Json]) -> list[Type]:
+    types: list[Type] = []
+    for row in rows:
+        members = row.get("fields", ())
         kind, dtype = row["kind"], row.get("dtype")
-        if kind not in _KINDS or (dtype is not None and dtype not in DTYPE_SIZES):
+        if kind not in _KINDS or (dtype not in DTYPE_SIZES and (dtype is not None or kind in ("scalar", "enum"))):
             kind, dtype = "untyped", None  # from a later writer: still usable by its size
-        if (kind in ("scalar", "enum") and DTYPE_SIZES.get(dtype or "") != row["size"]) or (
+        if (kind in ("scalar", "enum") and DTYPE_SIZES[row["dtype"]] != row["size"]) or (
             kind in ("pointer", "vector", "array") and "element" not in row
         ):
             raise ValueError(f"a type of kind {kind} is incomplete")
@@ -118,7 +133,7 @@ def _types(rows: list[Json]) -> list[Type]:
                 dtype,
                 types[row["element"]] if "element" in row else None,
                 _count(row.get("count", 0)),
-                tuple(Field(_text(name), types[type_], *map(_count, at)) for name, type_, *at in members),
+                tuple(Field(_text(name), types[type_], *map(_count, at[:3])) for name, type_, *at in members),
                 tuple((_text(name), _exactly(int, value)) for name, value in row.get("values", ())),
             )
         )

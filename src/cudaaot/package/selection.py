@@ -40,7 +40,7 @@ def select(
             f"{what} has only PTX for {device}. That PTX needs a driver for CUDA {needed}, and this one is for "
             f'CUDA {driver[0]}.{driver[1]}; add "sm_{sm}" to targets and rebuild, or update the driver'
         )
-    targets = ", ".join(map(str, sorted({image.target for image, _ in holders}, key=lambda t: (t.virtual, t))))
+    targets = ", ".join(map(str, sorted({image.target for image, _ in holders}, key=lambda t: t.order)))
     raise NoImageError(
         f'{what} has no image for {device}. It is built for {targets}; add "sm_{sm}" to targets and rebuild'
     )

@@ -7,53 +7,101 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from cudaaot.errors import BuildError
+from cudaaot.binary import limits, zstd
+from cudaaot.errors import BuildError, PackageError
 from cudaaot.image import Image
 from cudaaot.package import layout, metadata
 from cudaaot.package.names import canonical, stem
+from cudaaot.package.source import Source
+
+# Most of a small cubin is the same in all of its target. With this many, sharing that is worth a dictionary.
+_IMAGES_WORTH_A_DICTIONARY = 32
+# This runs on every build, with no cache, and the highest level would save only 5% more.
+_DICTIONARY_LEVEL = 9
 
 
 def write_package(
     file: BinaryIO, name: str, version: str | None, images: Iterable[Image], frame: Callable[[Image], bytes]
 ) -> None:
     """Write to an empty, readable file. `frame` gives an image's bytes as one zstd frame."""
-    groups: dict[object, list[Image]] = {}
+    grouped: dict[object, list[Image]] = {}
     for image in images:
-        groups.setdefault((image.module, image.source, image.variant), []).append(image)
-    distinct = {image.sha256: image for group in groups.values() for image in group}
-    _check("the number of images", sum(map(len, groups.values())), layout.MAX_IMAGES)
+        grouped.setdefault((image.module, image.source, image.variant), []).append(image)
+    groups = list(grouped.values())
+    distinct = list({image.sha256: image for group in groups for image in group}.values())
+    _check("the number of images", sum(map(len, groups)), layout.MAX_IMAGES)
 
     with zipfile.ZipFile(file, "w") as archive:
-
-        def add(member: str, data: bytes, method: int, limit: int) -> None:
-            _check(f"the size of {member}", len(data), limit)
-            info = zipfile.ZipInfo(member)  # dated 1980, the earliest that ZIP can say
-            info.create_system, info.external_attr = 3, 0o100644 << 16
-            archive.writestr(info, data, method, compresslevel=9)
-
-        index = {"format": layout.FORMAT, "name": name, "version": version, "metadata": len(groups)}
-        add(layout.INDEX, _json(index), zipfile.ZIP_STORED, layout.MAX_INDEX_BYTES)
-        rows = sorted({row for number, group in enumerate(groups.values()) for row in _names(number, group)})
-        add(layout.NAMES, b"".join(rows), zipfile.ZIP_DEFLATED, layout.MAX_NAMES_BYTES)
-        for number, group in enumerate(groups.values()):
-            data = _json(metadata.encode(group))
-            add(layout.metadata_member(number), data, zipfile.ZIP_DEFLATED, layout.MAX_METADATA_BYTES)
-        for sha256, image in distinct.items():
-            _check(f"the size of {image.source} for {image.target}", image.size, layout.MAX_IMAGE_BYTES)
-            add(layout.image_member(sha256), frame(image), zipfile.ZIP_STORED, layout.MAX_IMAGE_BYTES)
+        index = _json({"format": layout.FORMAT, "name": name, "version": version, "metadata": len(groups)})
+        _check("the size of the package's name and version", len(index), layout.MAX_INDEX_BYTES)
+        _add(archive, layout.INDEX, index, zipfile.ZIP_STORED)
+        _add(archive, layout.NAMES, _name_table(groups), zipfile.ZIP_DEFLATED)
+        metadata_bytes = 0
+        for number, group in enumerate(groups):
+            text = _metadata(group)
+            metadata_bytes += len(text)
+            _add(archive, layout.metadata_member(number), text, zipfile.ZIP_DEFLATED)
+        _add_images(archive, distinct, frame)
         archive.comment = layout.SEAL + b"0" * layout.DIGEST_CHARS
 
     end = file.seek(-layout.DIGEST_CHARS, io.SEEK_END)
+    _check("the size of the metadata", metadata_bytes, layout.most_metadata_bytes(end))
+    _check("the size of the images", sum(image.size for image in distinct), limits.most_expanded(end))
     file.write(digest_before(file, end))
 
 
-def digest_before(file: BinaryIO, end: int) -> bytes:
+def digest_before(file: BinaryIO | Source, end: int) -> bytes:
     """The SHA-256, in hex, of the file's first `end` bytes. Leaves the file there."""
     digest = hashlib.sha256()
     file.seek(0)
     for start in range(0, end, 1 << 20):
         digest.update(file.read(min(1 << 20, end - start)))
     return digest.hexdigest().encode()
+
+
+def _add(archive: zipfile.ZipFile, member: str, data: bytes, method: int) -> None:
+    info = zipfile.ZipInfo(member)  # dated 1980, the earliest that ZIP can say
+    info.create_system, info.external_attr = 3, 0o100644 << 16
+    archive.writestr(info, data, method, compresslevel=9)
+
+
+def _add_images(archive: zipfile.ZipFile, images: Sequence[Image], frame: Callable[[Image], bytes]) -> None:
+    small = [image for image in images if image.size <= layout.SMALL_IMAGE_BYTES]
+    dictionary = None
+    if len(small) >= _IMAGES_WORTH_A_DICTIONARY:
+        samples = {image.target: image for image in reversed(small)}.values()  # the first of each target
+        content = b"".join(zstd.decompress(frame(image), image.size) for image in samples)
+        content = content[: layout.MAX_DICTIONARY_BYTES].ljust(8, b"\0")  # zstd takes none shorter
+        dictionary = zstd.dictionary(content)
+        _add(archive, layout.DICTIONARY, content, zipfile.ZIP_DEFLATED)
+    for image in images:
+        _check(f"the size of {image.source} for {image.target}", image.size, layout.MAX_IMAGE_BYTES)
+        stored = frame(image)
+        if dictionary and image.size <= layout.SMALL_IMAGE_BYTES:
+            stored = min(
+                stored, zstd.compress(zstd.decompress(stored, image.size), _DICTIONARY_LEVEL, dictionary), key=len
+            )
+        _add(archive, layout.image_member(image.sha256), stored, zipfile.ZIP_STORED)
+
+
+def _metadata(images: Sequence[Image]) -> bytes:
+    data = metadata.encode(images)
+    try:
+        metadata.check_limits(data)
+    except PackageError as error:
+        raise BuildError(f"{images[0].source} does not fit in a package: {error}") from None
+    text = _json(data)
+    _check(f"the size of the metadata of {images[0].source}", len(text), layout.MAX_METADATA_BYTES)
+    _check(f"the weight of the metadata of {images[0].source}", layout.json_weight(text), layout.MAX_JSON_WEIGHT)
+    return text
+
+
+def _name_table(groups: Sequence[Sequence[Image]]) -> bytes:
+    rows = sorted({row for number, group in enumerate(groups) for row in _names(number, group)})
+    table = b"".join(rows)
+    _check("the number of names", len(rows), layout.MAX_NAMES)
+    _check("the size of the name table", len(table), layout.MAX_NAMES_BYTES)
+    return table
 
 
 def _names(number: int, images: Sequence[Image]) -> Iterator[bytes]:

@@ -1,0 +1,81 @@
+"""What `cudaaot inspect --json` writes. docs/inspect.md lists the keys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cudaaot.binary.occupancy import occupancies
+from cudaaot.image import Image, KernelInfo, Variable
+from cudaaot.package.contents import Contents
+from cudaaot.package.lookup import Match
+from cudaaot.signature import Param
+
+Json = dict[str, Any]
+
+
+def describe(contents: Contents, missing: Sequence[Match], sm: int | None, *, detailed: bool) -> Json:
+    return {
+        "kind": contents.kind,
+        "name": contents.name,
+        "version": contents.version,
+        "size": contents.size,
+        "missing": [match.label for match in missing],
+        "images": [_image(image, sm, detailed) for image in contents.images],
+    }
+
+
+def _image(image: Image, sm: int | None, detailed: bool) -> Json:
+    return {
+        "module": image.module,
+        "source": image.source,
+        "variant": dict(image.variant),
+        "target": str(image.target),
+        "kind": image.kind,
+        "size": image.size,
+        "sha256": image.sha256,
+        "compiler": image.compiler,
+        "assembler": image.assembler,
+        "ptx_version": image.ptx_version,
+        "kernels": [_kernel(info) | (_occupancy(info, sm) if detailed else {}) for info in image.kernels],
+        "variables": [_variable(variable) for variable in image.variables],
+    }
+
+
+def _kernel(info: KernelInfo) -> Json:
+    return {
+        "name": info.name,
+        "symbol": info.symbol,
+        "aliases": [{"name": alias.name, "variant": dict(alias.variant)} for alias in info.aliases],
+        "registers": info.registers,
+        "shared_bytes": info.shared_bytes,
+        "stack_bytes": info.stack_bytes,
+        "spill_bytes": info.spill_bytes,
+        "code_bytes": info.code_bytes,
+        "max_threads": info.max_threads,
+        "required_block": info.required_block,
+        "required_cluster": info.required_cluster,
+        "params": [_param(position, param) for position, param in enumerate(info.params)],
+    }
+
+
+def _param(position: int, param: Param) -> Json:
+    is_untyped = param.type.kind == "untyped"
+    return {
+        "name": None if is_untyped and param.name == f"arg{position}" else param.name,
+        "type": None if is_untyped else param.type.name,
+        "offset": param.offset,
+        "size": param.size,
+    }
+
+
+def _occupancy(info: KernelInfo, sm: int | None) -> Json:
+    return {"occupancy": [vars(each) for each in occupancies(info, sm or info.target.sm)]}
+
+
+def _variable(variable: Variable) -> Json:
+    return {
+        "name": variable.name,
+        "symbol": variable.symbol,
+        "space": variable.space,
+        "type": variable.type.name if variable.type and variable.type.kind != "untyped" else None,
+        "size": variable.size,
+    }

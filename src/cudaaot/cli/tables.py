@@ -1,0 +1,69 @@
+"""Tables and long names on a terminal of any width. Whatever passes through here is made printable."""
+
+import os
+import shutil
+import textwrap
+from collections.abc import Sequence
+
+import click
+
+from cudaaot.cli.output import printable
+
+_GAP = "  "
+_SHORTEST_NAME = 24
+
+
+def width() -> int:
+    return max(20, shutil.get_terminal_size((80, 24)).columns)
+
+
+def styled(text: str, *, bold: bool = False, color: str | None = None) -> str:
+    """click drops the codes where the output is no terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, bold=bold or None, fg=color)
+
+
+def paragraph(text: str, *, indent: int = 0, bold: bool = False, color: str | None = None) -> None:
+    """Write all of a text, broken into lines that fit."""
+    text, margin = printable(text), " " * indent
+    fits = indent + len(text) <= width()
+    lines = (
+        [margin + text]
+        if fits
+        else textwrap.wrap(
+            text, width(), initial_indent=margin, subsequent_indent=margin + "    ", break_on_hyphens=False
+        )
+    )
+    click.echo("\n".join(styled(line, bold=bold, color=color) if bold or color else line for line in lines))
+
+
+def clipped(text: str, room: int) -> str:
+    """Shorten a name in the middle: its end often holds the template argument that sets it apart."""
+    if len(text) <= room:
+        return text
+    tail = (room - 3) // 3
+    return f"{text[: room - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[str]], *, indent: int = 0, names: bool = False) -> None:
+    """The first column is text, the rest figures. With `names`, the last one holds names, clipped to fit."""
+    cells = [list(headers), *([printable(cell) for cell in row] for row in rows)]
+    count = len(headers) - names
+    widths = [max(len(row[column]) for row in cells) for column in range(count)]
+    room = width() - indent - sum(widths) - len(_GAP) * (len(headers) - 1)
+    if room < _SHORTEST_NAME * names:
+        _records(headers, rows, indent, names)
+        return
+    for number, row in enumerate(cells):
+        parts = [row[0].ljust(widths[0]), *(row[column].rjust(widths[column]) for column in range(1, count))]
+        line = _GAP.join([*parts, clipped(row[-1], room)] if names else parts).rstrip()
+        click.echo(" " * indent + (line if number else styled(line, bold=True)))
+
+
+def _records(headers: Sequence[str], rows: Sequence[Sequence[str]], indent: int, names: bool) -> None:
+    """A table that is too wide, as a sentence for each row."""
+    for row in rows:
+        labelled = zip(headers[1 : len(headers) - names], row[1:], strict=False)
+        if names:
+            paragraph(clipped(printable(row[-1]), width() - indent), indent=indent)
+        figures = ", ".join(f"{header} {cell}" for header, cell in labelled if cell)
+        paragraph(f"{row[0]}: {figures}", indent=indent + 2 * names)

@@ -1,0 +1,21 @@
+"""`cudaaot verify`"""
+
+from pathlib import Path
+
+import click
+
+from cudaaot.cli.output import counted, echo_json, json_option, printable
+from cudaaot.package.reader import Archive
+
+
+@click.command()
+@click.argument("package", type=click.Path(path_type=Path))
+@json_option
+def command(package: Path, as_json: bool) -> None:
+    """Check every byte of a package against its checksums."""
+    with Archive(package) as archive:
+        images = archive.verify()
+    if as_json:
+        echo_json({"package": str(package), "name": archive.name, "version": archive.version, "images": len(images)})
+    else:
+        click.echo(printable(f"{package} is whole: {counted(len(images), 'image')} checked"))
