@@ -13,29 +13,79 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cudaaot.builder.build import BuildResult as BuildResult
     from cudaaot.builder.build import build as build
+    from cudaaot.errors import ArgumentError as ArgumentError
     from cudaaot.errors import BuildError as BuildError
+    from cudaaot.errors import ClosedError as ClosedError
     from cudaaot.errors import CompileError as CompileError
+    from cudaaot.errors import ContextLostError as ContextLostError
+    from cudaaot.errors import DriverError as DriverError
+    from cudaaot.errors import DriverTooOldError as DriverTooOldError
     from cudaaot.errors import Error as Error
+    from cudaaot.errors import InteropError as InteropError
     from cudaaot.errors import KernelLookupError as KernelLookupError
     from cudaaot.errors import ManifestError as ManifestError
+    from cudaaot.errors import NoDeviceError as NoDeviceError
+    from cudaaot.errors import NoDriverError as NoDriverError
     from cudaaot.errors import NoImageError as NoImageError
+    from cudaaot.errors import OutOfMemoryError as OutOfMemoryError
     from cudaaot.errors import PackageError as PackageError
+    from cudaaot.errors import StateError as StateError
     from cudaaot.errors import ToolchainError as ToolchainError
     from cudaaot.jit import compile as compile
+    from cudaaot.runtime.arrays import view as view
+    from cudaaot.runtime.buffers import Buffer as Buffer
+    from cudaaot.runtime.devices import Device as Device
+    from cudaaot.runtime.devices import devices as devices
+    from cudaaot.runtime.events import Event as Event
+    from cudaaot.runtime.graphs import Graph as Graph
+    from cudaaot.runtime.kernels import BoundLaunch as BoundLaunch
+    from cudaaot.runtime.kernels import Kernel as Kernel
+    from cudaaot.runtime.memory import pin as pin
+    from cudaaot.runtime.memory import pinned as pinned
+    from cudaaot.runtime.packages import Package as Package
+    from cudaaot.runtime.packages import load as load
+    from cudaaot.runtime.profiling import NvtxRange as NvtxRange
+    from cudaaot.runtime.profiling import start_profiler as start_profiler
+    from cudaaot.runtime.profiling import stop_profiler as stop_profiler
+    from cudaaot.runtime.queues import StreamLike as StreamLike
+    from cudaaot.runtime.streams import Stream as Stream
+    from cudaaot.runtime.tensor_maps import TensorMap as TensorMap
 
 _HOMES = {
     "builder.build": ("BuildResult", "build"),
     "errors": (
+        "ArgumentError",
         "BuildError",
+        "ClosedError",
         "CompileError",
+        "ContextLostError",
+        "DriverError",
+        "DriverTooOldError",
         "Error",
+        "InteropError",
         "KernelLookupError",
         "ManifestError",
+        "NoDeviceError",
+        "NoDriverError",
         "NoImageError",
+        "OutOfMemoryError",
         "PackageError",
+        "StateError",
         "ToolchainError",
     ),
     "jit": ("compile",),
+    "runtime.arrays": ("view",),
+    "runtime.buffers": ("Buffer",),
+    "runtime.devices": ("Device", "devices"),
+    "runtime.events": ("Event",),
+    "runtime.graphs": ("Graph",),
+    "runtime.kernels": ("BoundLaunch", "Kernel"),
+    "runtime.memory": ("pin", "pinned"),
+    "runtime.packages": ("Package", "load"),
+    "runtime.profiling": ("NvtxRange", "start_profiler", "stop_profiler"),
+    "runtime.queues": ("StreamLike",),
+    "runtime.streams": ("Stream",),
+    "runtime.tensor_maps": ("TensorMap",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 

@@ -39,3 +39,49 @@ class KernelLookupError(Error, KeyError):
 
 class NoImageError(Error, RuntimeError):
     """The package holds a kernel, but in no image that this GPU and driver can load."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """A kernel or a runtime call was given something that it cannot take. Nothing was queued."""
+
+
+class BoundsError(ArgumentError, IndexError):
+    """An index is outside a buffer, or a graph's launches."""
+
+
+class ClosedError(Error, ValueError):
+    """A resource was used after `close()`."""
+
+
+class StateError(Error, RuntimeError):
+    """A call is not possible here: in a host callback, in a forked child, or at this stage of a capture."""
+
+
+class InteropError(Error, BufferError):
+    """A buffer cannot be handed to another library in the way that was asked."""
+
+
+class DriverError(Error, RuntimeError):
+    """The CUDA driver failed. `name` is CUDA's own name for the error, if it gave one."""
+
+    name: str | None = None
+
+
+class NoDriverError(DriverError):
+    """No NVIDIA driver is installed."""
+
+
+class NoDeviceError(DriverError):
+    """The driver sees no GPU, or not the one that was asked for."""
+
+
+class DriverTooOldError(DriverError):
+    """The driver is older than cuda.bindings or an image needs."""
+
+
+class OutOfMemoryError(DriverError, MemoryError):
+    """Device or pinned memory ran out."""
+
+
+class ContextLostError(DriverError):
+    """A kernel faulted, and this process can use the GPU no more."""

@@ -1,0 +1,255 @@
+"""Python values as the bytes of C++ parameters. The C launcher takes a subset of this, and gives the same bytes."""
+
+import ctypes
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cudaaot.errors import ArgumentError, ClosedError
+from cudaaot.image import KernelInfo
+from cudaaot.runtime import arrays, launcher, pointers, producers, scalars
+from cudaaot.runtime.arrays import Array, View
+from cudaaot.runtime.lifetime import Resource
+from cudaaot.runtime.pointers import Pointee
+from cudaaot.runtime.queues import Queue
+from cudaaot.runtime.refusals import Refusal, show, with_article
+from cudaaot.signature import Field, Type
+
+_CTYPES_AGGREGATES = (ctypes.Structure, ctypes.Union, ctypes.Array)
+_FLOAT_OF_SIZE = {4: "float32", 8: "float64"}
+
+
+class Packer:
+    """Converts the arguments of one launch, and gathers the memory that they refer to.
+
+    With a `queue`, producers are asked to make their arrays ready for it.
+    """
+
+    def __init__(self, device: int, queue: Queue | None = None) -> None:
+        self.device, self.queue = device, queue
+        self.resources: list[Resource] = []
+        self.keepers: list[object] = []
+
+    def arguments(self, kernel: str, info: KernelInfo, values: Sequence[object]) -> list[bytes]:
+        params = info.params
+        if len(values) != len(params):
+            missing = (
+                f"; argument {len(values) + 1} ({params[len(values)]}) is missing" if params[len(values) :] else ""
+            )
+            takes = f"{len(params)} argument{'s' * (len(params) != 1)} ({', '.join(map(str, params))})"
+            raise ArgumentError(f"{kernel} takes {takes}, but got {len(values)}{missing}")
+        packed: list[bytes] = []
+        try:
+            for param, value in zip(params, values, strict=True):
+                # The driver reads the parameter's whole size, whatever a package says of its type.
+                packed.append(self.pack(param.type, value).ljust(param.size, b"\0"))
+        except Refusal as refusal:
+            raise refusal.blame(f"{kernel}: argument {len(packed) + 1} ({param})") from None
+        except ClosedError as error:
+            raise ClosedError(f"{kernel}: argument {len(packed) + 1} ({param}): {error}") from None
+        return packed
+
+    def pack(self, type_: Type, value: Any) -> bytes:
+        kind = type_.kind
+        if kind == "scalar":
+            return scalars.encode(type_.dtype or "", value)
+        if kind == "pointer":
+            return self._pointer(pointers.pointee_of(type_), value)
+        if kind == "enum":
+            return _enum(type_, value)
+        if isinstance(value, bytes | bytearray):
+            return _raw(type_, bytes(value))
+        if kind in ("vector", "array"):
+            return self._elements(type_, value)
+        if kind in ("struct", "union"):
+            return self._members(type_, value)
+        return self._opaque(type_, value)
+
+    def _pointer(self, pointee: Pointee, value: Any) -> bytes:
+        if isinstance(value, ctypes._Pointer):
+            value = ctypes.cast(value, ctypes.c_void_p)
+        number = scalars.plain(value)
+        if number is None:
+            return bytes(8)
+        if isinstance(number, int) and not isinstance(number, bool):
+            return scalars.encode("uint64", number)
+        needs = "an array, None or an address"
+        if isinstance(number, int | float | complex):
+            raise Refusal(needs, show(number))
+        value, _, any_strides, any_access, dtype = (value if isinstance(value, View) else arrays.view(value))._parts
+        array = producers.read(value, self.queue, needs)
+        address, dtype = self._use(array), dtype or array.dtype
+        if pointee.dtypes and dtype not in pointee.dtypes:
+            fix = f'convert it, or pass its bytes with cudaaot.view(array, dtype="{pointee.dtypes[0]}")'
+            raise Refusal(f"{pointee.dtypes[0]} data", with_article(f"{dtype} array"), fix)
+        if not any_strides:
+            arrays.require_dense(array, "make a contiguous copy, or pass cudaaot.view(array, strided=True)")
+        if pointee.written and not any_access:
+            arrays.require_writable(array)
+        if address % pointee.align:
+            fix = "a slice must start at such a boundary"
+            raise Refusal(f"data aligned to {pointee.align} bytes", f"an array at {address:#x}", fix)
+        return address.to_bytes(8, "little")
+
+    def _use(self, array: Array) -> int:
+        if array.resource:
+            self.resources.append(array.resource)
+        self.keepers.append(array.keeper)
+        return arrays.address_on(array, self.device)
+
+    def _elements(self, type_: Type, value: Any) -> bytes:
+        element = type_.element
+        assert element
+        if type_.kind == "vector":
+            if _by_name(value) is not None:
+                return self._members(type_, value)
+            number = scalars.plain(value)
+            if isinstance(number, complex) and type_.count == 2:
+                value = (number.real, number.imag)
+        if producers.is_a(value, "numpy", "ndarray") and value.ndim:
+            value = list(value)
+        if not isinstance(value, tuple | list | ctypes.Array) or len(value) != type_.count:
+            raise Refusal(f"a sequence of {type_.count} {element.name}", show(value))
+        parts: list[bytes] = []
+        try:
+            for item in value:
+                parts.append(self.pack(element, item))
+        except Refusal as refusal:
+            refusal.path = f"[{len(parts)}]{refusal.path}"
+            raise
+        return b"".join(parts).ljust(type_.size, b"\0")
+
+    def _members(self, type_: Type, value: Any) -> bytes:
+        named = _by_name(value)
+        overlapping = type_.kind == "union" or any(not field.name for field in type_.fields)
+        if overlapping and named is not None and not isinstance(value, Mapping):
+            return _raw(type_, _bytes_of(value) or b"")  # nothing says which member is meant
+        if named is not None:
+            given = _match_names(type_, named)
+        elif isinstance(value, tuple | list) and type_.kind != "union" and len(value) == len(type_.fields):
+            given = list(zip(type_.fields, value, strict=True))
+        else:
+            raise Refusal(_forms(type_), show(value))
+        if not type_.fields and type_.size > 1:
+            raise Refusal(_forms(type_), show(value))
+        packed = 0
+        for field, item in given:
+            try:
+                packed |= self._member(field, item) << 8 * field.offset
+            except Refusal as refusal:
+                refusal.path = f"{field.name and '.'}{field.name}{refusal.path}"
+                raise
+        return (packed & (1 << 8 * type_.size) - 1).to_bytes(type_.size, "little")
+
+    def _member(self, field: Field, value: object) -> int:
+        data = self.pack(field.type, value)
+        if not field.bits:
+            return int.from_bytes(data, "little")
+        # A bit-field of an enum with no negative value is unsigned in practice, whatever underlies the enum.
+        negative = any(number < 0 for _, number in field.type.values) or field.type.kind != "enum"
+        signed = negative and (field.type.dtype or "").startswith(("int", "char"))
+        low = -(1 << field.bits - 1) if signed else 0
+        number = scalars.integer(int.from_bytes(data, "little", signed=signed), low, low + (1 << field.bits) - 1)
+        return (number & (1 << field.bits) - 1) << field.bit_offset
+
+    def _opaque(self, type_: Type, value: Any) -> bytes:
+        """A tensor map, or a parameter of which only the size, and perhaps that it is an integer, is known."""
+        if launcher.readers.get(type(value)) == launcher.TENSOR_MAP:
+            self._use(value._array)
+            return _raw(type_, bytes(value))
+        if type_.kind == "tensor_map":
+            raise Refusal(f"a cudaaot.TensorMap or {type_.size} bytes", show(value))
+        if not type_.dtype and (data := _bytes_of(value)) is not None:
+            return _raw(type_, data)
+        number, bits = scalars.plain(value), 8 * type_.size
+        if isinstance(number, int) and 0 < type_.size <= 8:
+            return scalars.integer_bytes(scalars.integer(number, -(1 << bits - 1), (1 << bits) - 1), type_.size)
+        if isinstance(number, float) and not type_.dtype and type_.size in _FLOAT_OF_SIZE:
+            return scalars.encode(_FLOAT_OF_SIZE[type_.size], number)
+        if type_.size == 8 and not isinstance(number, float):
+            return self._pointer(pointers.UNKNOWN, value)
+        needs = "an integer" if type_.dtype else f"bytes, a NumPy scalar or a ctypes object of {type_.size} bytes"
+        raise Refusal(f"{needs} or an array" if type_.size == 8 else needs, show(number))
+
+
+def has_addresses(type_: Type) -> bool:
+    """Whether a value of the type can refer to memory."""
+    if type_.kind in ("pointer", "tensor_map") or (type_.kind == "untyped" and type_.size >= 8):
+        return True
+    return any(has_addresses(part) for part in (type_.element, *(field.type for field in type_.fields)) if part)
+
+
+def _enum(type_: Type, value: object) -> bytes:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, str):
+        values = dict(type_.values)
+        if value not in values:
+            raise Refusal(f"an integer or one of {', '.join(values)}", show(value))
+        value = values[value]
+    return scalars.encode(type_.dtype or "", value)
+
+
+def _raw(type_: Type, data: bytes) -> bytes:
+    is_text = type_.kind == "array" and type_.element and type_.element.dtype == "char"
+    if len(data) != type_.size and not (is_text and len(data) < type_.size):
+        raise Refusal(f"{type_.size} bytes", f"{len(data)}")
+    return data.ljust(type_.size, b"\0")
+
+
+def _bytes_of(value: Any) -> bytes | None:
+    """The memory of a NumPy scalar or a ctypes object."""
+    if producers.is_a(value, "numpy", "generic") or _is_record_array(value):
+        return bytes(value.tobytes())
+    return bytes(value) if isinstance(value, (*_CTYPES_AGGREGATES, ctypes._SimpleCData)) else None
+
+
+def _is_record_array(value: Any) -> bool:
+    return producers.is_a(value, "numpy", "ndarray") and value.size == 1 and value.dtype.names is not None
+
+
+def _by_name(value: Any) -> Mapping[Any, Any] | None:
+    """The members of a dict, a NumPy record or a ctypes object."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, ctypes.Structure | ctypes.Union):
+        names = [field[0] for base in type(value).__mro__ for field in vars(base).get("_fields_", ())]
+        return {name: getattr(value, name) for name in names}
+    if _is_record_array(value):
+        value = value.flat[0]
+    if producers.is_a(value, "numpy", "void") and value.dtype.names is not None:
+        return {name: value[name] for name in value.dtype.names}
+    return None
+
+
+def _names(type_: Type) -> list[str]:
+    """The members of an anonymous struct or union count as their parent's."""
+    return [name for field in type_.fields for name in ([field.name] if field.name else _names(field.type))]
+
+
+def _match_names(type_: Type, named: Mapping[Any, Any]) -> list[tuple[Field, Any]]:
+    names = _names(type_)
+    if unknown := [name for name in named if name not in names]:
+        raise Refusal(_forms(type_), f"an unknown field {show(unknown[0])}")
+    if len(set(names)) < len(names):
+        raise Refusal("a tuple, since two of its fields share a name", "names")
+    given = []
+    for field in type_.fields:
+        if not field.name:
+            inner = {name: named[name] for name in _names(field.type) if name in named}
+            if inner or type_.kind != "union":
+                given.append((field, inner))
+        elif field.name in named:
+            given.append((field, named[field.name]))
+        elif type_.kind != "union":
+            raise Refusal(_forms(type_), f"no {field.name}")
+    if type_.kind == "union" and len(given) != 1:
+        raise Refusal(_forms(type_), f"{len(given)} of them")
+    return given
+
+
+def _forms(type_: Type) -> str:
+    if not type_.fields:
+        return "()" if type_.size <= 1 else f"{type_.size} bytes"
+    names = ", ".join(_names(type_))
+    return f"a dict with one of {names}" if type_.kind == "union" else f"a dict or tuple with the fields {names}"

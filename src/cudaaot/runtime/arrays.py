@@ -1,0 +1,140 @@
+"""Arrays of every origin, in the one form that the rest of the runtime works with."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cudaaot import driver
+from cudaaot.runtime import contexts, launcher
+from cudaaot.runtime.dtypes import DType, dtype_of
+from cudaaot.runtime.lifetime import Resource
+from cudaaot.runtime.refusals import Refusal
+
+# Where memory is, when that is not on one device. HOST memory may be pinned too: only the driver knows.
+PINNED, MANAGED, HOST = -1, -2, -3
+
+
+class Array(NamedTuple):
+    """The C launcher reads the first six fields."""
+
+    address: int  # 0 if it is empty
+    code: int  # the dtype's
+    device: int
+    dense: bool
+    writable: bool
+    resource: Resource | None  # if the memory is ours
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    keeper: object  # what keeps foreign memory valid
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def on_host(self) -> bool:
+        return self.device in (PINNED, HOST)
+
+
+def make(
+    address: int,
+    dtype: DType,
+    shape: Sequence[int],
+    device: int,
+    *,
+    strides: Sequence[int] | None = None,
+    writable: bool = True,
+    resource: Resource | None = None,
+    keeper: object = None,
+) -> Array:
+    shape = tuple(shape)
+    packed = tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+    strides = packed if strides is None else tuple(strides)
+    empty = 0 in shape
+    if not address and not empty:
+        raise Refusal("an array with data", "one with a null address")
+    dense = empty or all(length == 1 or a == b for length, a, b in zip(shape, strides, packed, strict=True))
+    return Array(0 if empty else address, dtype.code, device, dense, writable, resource, dtype, shape, strides, keeper)
+
+
+class View:
+    """An array with some of its checks waived. `cudaaot.view` makes one."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, array: object, dtype: DType | None, strided: bool, writable: bool) -> None:
+        # The C launcher reads the first four.
+        self._parts = (array, dtype.code if dtype else -1, strided, writable, dtype)
+
+
+launcher.readers[View] = launcher.VIEW
+
+
+def view(array: Any, *, strided: bool = False, dtype: Any = None, writable: bool = False) -> View:
+    """Pass an array that a check would refuse. Nothing is copied, and the checks not named still hold.
+
+    `strided` allows any strides, `dtype` takes its bytes as that type, and `writable` allows a read-only array.
+    """
+    dtype = None if dtype is None else dtype_of(dtype)
+    if isinstance(array, View):
+        array, _, was_strided, was_writable, earlier_dtype = array._parts
+        return View(array, dtype or earlier_dtype, bool(strided or was_strided), bool(writable or was_writable))
+    return View(array, dtype, bool(strided), bool(writable))
+
+
+def reinterpret(array: Array, dtype: DType) -> Array:
+    """The same bytes as another dtype, which changes the length of the last axis."""
+    shape, strides = array.shape, array.strides
+    if dtype.itemsize != array.dtype.itemsize:
+        if array.dense and (not shape or shape[-1] * array.dtype.itemsize % dtype.itemsize):
+            shape, strides = (math.prod(shape),), (array.dtype.itemsize,)
+        length, left_over = divmod(shape[-1] * array.dtype.itemsize, dtype.itemsize)
+        if left_over or (shape[-1] > 1 and strides[-1] != array.dtype.itemsize and array.address):
+            raise Refusal(f"rows that are dense and hold whole {dtype} values", f"{array.dtype} of shape {array.shape}")
+        shape, strides = (*shape[:-1], length), (*strides[:-1], dtype.itemsize)
+    return array._replace(code=dtype.code, dtype=dtype, shape=shape, strides=strides)
+
+
+def require_dense(array: Array, fix: str = "make a contiguous copy") -> None:
+    if not array.dense:
+        got = f"one of shape {array.shape} with strides of {array.strides} bytes"
+        raise Refusal("an array that is dense in C order", got, fix)
+
+
+def require_writable(array: Array) -> None:
+    if not array.writable:
+        raise Refusal("a writable array", "a read-only one", "pass a copy, or cudaaot.view(array, writable=True)")
+
+
+def address_on(array: Array, device: int) -> int:
+    """Where a kernel on this device finds the array."""
+    if array.device in (device, PINNED, MANAGED) or not array.address:
+        return array.address
+    needs = f"memory that device {device} can reach"
+    if array.device != HOST:
+        if locate(array.address) == MANAGED:
+            return array.address
+        raise Refusal(needs, f"an array on device {array.device}", "copy it over, or use a stream of that device")
+    steps = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    first, last = sum(s for s in steps if s < 0), sum(s for s in steps if s > 0) + array.dtype.itemsize - 1
+    with contexts.current(device):
+        mapped = [_attribute(array.address + offset, "DEVICE_POINTER") for offset in (first, last)]
+    if not all(mapped):
+        raise Refusal(needs, "a host array", "copy it with stream.upload(array), or pin it with cudaaot.pin(array)")
+    return mapped[0] - first
+
+
+def locate(address: int) -> int:
+    """The device that an address is on, or MANAGED or HOST."""
+    if _attribute(address, "IS_MANAGED"):
+        return MANAGED
+    on_device = _attribute(address, "MEMORY_TYPE") == driver.api().CUmemorytype.CU_MEMORYTYPE_DEVICE
+    return _attribute(address, "DEVICE_ORDINAL") if on_device else HOST
+
+
+def _attribute(address: int, name: str) -> int:
+    """0 for memory that CUDA does not know."""
+    attribute = getattr(driver.api().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+    status, value = driver.attempt("cuPointerGetAttribute", attribute, address)
+    return int(value) if status == driver.SUCCESS else 0

@@ -1,0 +1,183 @@
+"""Memory that cudaaot owns, and lending it to other libraries."""
+
+import ctypes
+import operator
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from cudaaot.errors import ArgumentError, BoundsError, InteropError
+from cudaaot.runtime import arrays, captures, contexts, dlpack, dtypes, launcher, lifetime, queues
+from cudaaot.runtime.arrays import Array
+from cudaaot.runtime.dtypes import DType
+from cudaaot.runtime.queues import ANY_STREAM, LEGACY, Queue
+from cudaaot.runtime.refusals import show
+
+if TYPE_CHECKING:
+    from cudaaot.runtime.devices import Device
+
+
+class Buffer(lifetime.Closable):
+    """A dense array in device or pinned memory. Streams, devices, `pinned` and `pin` make them."""
+
+    __slots__ = ("__weakref__", "_array", "_dtype", "_place", "_shape", "_slices", "_whole")
+
+    def __init__(self, array: Array, whole: "Buffer | None" = None) -> None:
+        self._array: Array | None = array  # the C launcher reads this
+        self._dtype, self._shape, self._place = array.dtype, array.shape, array.device
+        self._whole = whole  # so that closing a buffer reaches the slices of its slices
+        self._slices: WeakSet[Buffer] | None = None
+
+    @property
+    def pointer(self) -> int:
+        """The address of the first element, or 0 if there is none."""
+        return self._open(self._array).address
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def nbytes(self) -> int:
+        return self._open(self._array).nbytes
+
+    @property
+    def device(self) -> "Device | None":
+        """None for host memory."""
+        from cudaaot.runtime.devices import Device
+
+        return Device(self._place) if self._place >= 0 else None
+
+    def __repr__(self) -> str:
+        place = f"on device {self._place}" if self._place >= 0 else "in pinned memory"
+        return f"<cudaaot.Buffer {self._dtype}{list(self._shape)} {place if self._array else 'closed'}>"
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise ArgumentError("a Buffer of shape () has no length")
+        return self._shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int | slice) -> "Buffer":
+        """A row or a run of rows, in the same memory."""
+        array = self._open(self._array)
+        try:
+            rows = range(len(self))[index if isinstance(index, slice) else operator.index(index)]
+        except IndexError:
+            raise BoundsError(f"index {index} is outside a Buffer of shape {array.shape}") from None
+        except (TypeError, ValueError):
+            rows = None
+        if rows is None or (isinstance(rows, range) and rows.step != 1):
+            raise ArgumentError(f"a Buffer of shape {array.shape} takes an index or a slice with step 1, on axis 0")
+        first, shape = (rows, array.shape[1:]) if isinstance(rows, int) else (rows.start, (len(rows), *array.shape[1:]))
+        address = array.address + first * array.strides[0]
+        part = arrays.make(address, array.dtype, shape, array.device, writable=array.writable, resource=array.resource)
+        buffer = Buffer(part, self)
+        if self._slices is None:
+            self._slices = WeakSet()
+        self._slices.add(buffer)
+        return buffer
+
+    def _let_go(self) -> None:
+        self._array = self._whole = None
+        for part in list(self._slices or ()):
+            part._let_go()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Pinned memory as a NumPy array. It waits for nothing: synchronise before reading what the GPU writes."""
+        array = self._open(self._array)
+        if not array.on_host:
+            raise InteropError("NumPy cannot read device memory; use stream.download(buffer)")
+        element = dtypes.to_numpy(array.dtype)
+        import numpy
+
+        memory: Any = (ctypes.c_char * array.nbytes).from_address(array.address) if array.address else bytearray()
+        if array.resource:
+            memory.owner = array.resource
+            array.resource.lend(Queue(array.resource.device, ANY_STREAM))
+        result = numpy.frombuffer(memory, element).reshape(array.shape)
+        result.flags.writeable = array.writable
+        return result.astype(element if dtype is None else dtype, copy=bool(copy))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        array = self._open(self._array)
+        stream = None
+        if resource := array.resource:
+            # The protocol names one stream, so that one waits for the others.
+            users = list(resource.users.values())
+            if users:
+                chosen = next((queue for queue in users if queue.lasting), Queue(resource.device, LEGACY))
+                _make_ready(array, chosen)
+                resource.lend(chosen)
+                stream = chosen.handle
+            resource.lend(Queue(resource.device, ANY_STREAM))
+        interface = {
+            "version": 3,
+            "shape": array.shape,
+            "typestr": array.dtype.typestr,
+            "data": (array.address, not array.writable),
+            "strides": None,
+            "stream": stream,
+        }
+        if array.dtype.layout:
+            interface["descr"] = array.dtype.layout().descr
+        return interface
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (dlpack.CUDA, self._place) if self._place >= 0 else (dlpack.CUDA_HOST, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        array = self._open(self._array)
+        place = self.__dlpack_device__() if dl_device is None else tuple(dl_device)
+        versioned = max_version is not None and max_version[0] >= 1
+        if copy or place not in (self.__dlpack_device__(), (dlpack.CPU, 0) if array.on_host else None):
+            raise InteropError("a Buffer is exported only where it is, without a copy; use stream.copy to move it")
+        if array.dtype.is_record:
+            raise InteropError("DLPack has no records; export a Buffer of uint8")
+        if not array.writable and not versioned:
+            raise InteropError("a read-only Buffer needs a consumer of DLPack 1.0 or later")
+        if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_ORDERING):
+            raise ArgumentError(f"__dlpack__ needs None, -1 or a handle as stream, but got {show(stream)}")
+        if resource := array.resource:
+            consumer = Queue(resource.device, ANY_STREAM)
+            if stream != dlpack.NO_ORDERING and not (array.on_host and stream is None):
+                consumer = queues.resolve(stream or LEGACY, lambda: resource.device)
+                _make_ready(array, consumer)
+            resource.lend(consumer)
+        axes = ctypes.c_int64 * len(array.shape)
+        code, bits = divmod(array.code, 256)
+        lanes = 8 * array.dtype.itemsize // bits
+        strides = axes(*(stride // array.dtype.itemsize for stride in array.strides))
+        tensor = dlpack.Tensor(array.address, *place, len(array.shape), code, bits, lanes, axes(*array.shape), strides)
+        return dlpack.export(tensor, array, (0 if array.writable else dlpack.READ_ONLY) if versioned else None)
+
+
+launcher.readers[Buffer] = launcher.BUFFER
+
+
+def _make_ready(array: Array, consumer: Queue) -> None:
+    """Make a stream wait for all the work that cudaaot has queued with this memory. A capture waits for nothing."""
+    assert array.resource
+    with contexts.current(consumer.device):
+        if recording := captures.recording_on(consumer):
+            recording.keep([array.resource])
+            return
+    for user in list(array.resource.users.values()):
+        with contexts.current(user.device):
+            if user[:2] == consumer[:2] or queues.is_capturing(user):
+                continue
+        with contexts.relaxed():
+            queues.order(user if user.lasting else Queue(user.device, ANY_STREAM), consumer)

@@ -1,0 +1,139 @@
+"""Copying and filling, in stream order."""
+
+import ctypes
+from typing import Any
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError
+from cudaaot.runtime import arrays, callbacks, captures, contexts, dtypes, lifetime, memory, producers, scalars
+from cudaaot.runtime.arrays import HOST, Array
+from cudaaot.runtime.buffers import Buffer
+from cudaaot.runtime.captures import Recording
+from cudaaot.runtime.queues import Queue
+from cudaaot.runtime.refusals import Refusal, show
+from cudaaot.signature import DTYPE_SIZES
+
+_MEMSETS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD32Async"}
+
+
+class Transfer:
+    """One operation on one queue: it reads the arrays, and sees that they outlive the work."""
+
+    def __init__(self, queue: Queue, recording: Recording | None) -> None:
+        self.queue, self.recording = queue, recording
+
+    def read(self, value: Any, subject: str, *, written: bool = False) -> Array:
+        try:
+            array = producers.read(value, None if self.recording else self.queue)
+            arrays.require_dense(array)
+            if written:
+                arrays.require_writable(array)
+        except Refusal as refusal:
+            raise refusal.blame(subject) from None
+        return array
+
+    def copy(self, destination: Array, source: Array) -> None:
+        size, stream = source.nbytes, self.queue.handle
+        if not size:
+            return
+        self.note(destination, source)
+        if destination.on_host and source.on_host:
+            # The driver would do this copy before returning, waiting for the stream.
+            callbacks.enqueue(self.queue, lambda: ctypes.memmove(destination.address, source.address, size))
+        elif destination.device != source.device and min(destination.device, source.device) >= 0:
+            to, from_ = contexts.primary(destination.device), contexts.primary(source.device)
+            driver.call("cuMemcpyPeerAsync", destination.address, to, source.address, from_, size, stream)
+        else:
+            driver.call("cuMemcpyAsync", destination.address, source.address, size, stream)
+        for array in (destination, source):
+            if array.device == HOST and not array.resource and not self.recording:
+                lifetime.hold(array.keeper, self.queue)
+        lifetime.collect(thorough=False)
+
+    def repeat(self, array: Array, address: int, pattern: bytes) -> None:
+        """Set every element to `pattern`."""
+        size, stream = array.nbytes, self.queue.handle
+        if not size:
+            return
+        self.note(array)
+        for width, memset in _MEMSETS.items():
+            if pattern == pattern[:width] * (len(pattern) // width) and address % width == 0:
+                driver.call(memset, address, int.from_bytes(pattern[:width], "little"), size // width, stream)
+                return
+        # CUDA sets nothing wider than four bytes, so write one element and double it.
+        width = 4 if len(pattern) % 4 == 0 and address % 4 == 0 else 1
+        for at in range(0, len(pattern), width):
+            driver.call(_MEMSETS[width], address + at, int.from_bytes(pattern[at : at + width], "little"), 1, stream)
+        done = len(pattern)
+        while done < size:
+            driver.call("cuMemcpyAsync", address + done, address, min(done, size - done), stream)
+            done *= 2
+
+    def note(self, *used: Array) -> None:
+        resources = [array.resource for array in used if array.resource]
+        for resource in resources:
+            resource.note(self.queue)
+        if self.recording:
+            foreign = [array.keeper for array in used if self.recording.ours or array.on_host]
+            self.recording.keep(resources, *foreign)
+
+
+def copy(queue: Queue, destination: Any, source: Any) -> None:
+    with contexts.current(queue.device):
+        transfer = Transfer(queue, captures.recording_on(queue))
+        to = transfer.read(destination, "copy: the destination", written=True)
+        from_ = transfer.read(source, "copy: the source")
+        if to.dtype != from_.dtype or to.nbytes != from_.nbytes:
+            raise ArgumentError(
+                f"copy needs the same dtype and number of elements on both sides, but the destination is "
+                f"{to.dtype}{list(to.shape)} and the source is {from_.dtype}{list(from_.shape)}"
+            )
+        if 0 < abs(to.address - from_.address) < to.nbytes:
+            raise ArgumentError("copy: the destination and the source overlap; copy through a third buffer")
+        transfer.copy(to, from_)
+
+
+def upload(queue: Queue, source: Any) -> Buffer:
+    if producers.is_a(source, "numpy", "ndarray") and not source.flags.c_contiguous:
+        source = source.copy(order="C")
+    with contexts.current(queue.device):
+        transfer = Transfer(queue, captures.recording_on(queue))
+        from_ = transfer.read(source, "upload")
+        buffer = memory.from_pool(queue, from_.shape, from_.dtype)
+        transfer.copy(buffer._open(buffer._array), from_)
+    return buffer
+
+
+def start_download(queue: Queue, source: Any) -> Any:
+    """The NumPy array that will hold the data once the queue is synchronised."""
+    with contexts.current(queue.device):
+        transfer = Transfer(queue, None)
+        from_ = transfer.read(source, "download")
+        element = dtypes.to_numpy(from_.dtype)
+        import numpy
+
+        result = numpy.empty(from_.shape, element)
+        transfer.copy(transfer.read(result, "download"), from_)
+    return result
+
+
+def fill(queue: Queue, destination: Any, value: object) -> None:
+    with contexts.current(queue.device):
+        transfer = Transfer(queue, captures.recording_on(queue))
+        array = transfer.read(destination, "fill", written=True)
+        try:
+            address, pattern = arrays.address_on(array, queue.device), _pattern(array, value)
+        except Refusal as refusal:
+            raise refusal.blame(f"filling {array.dtype}{list(array.shape)}") from None
+        transfer.repeat(array, address, pattern)
+
+
+def _pattern(array: Array, value: object) -> bytes:
+    size = array.dtype.itemsize
+    if isinstance(value, bytes) and len(value) == size:
+        return value
+    if array.dtype in DTYPE_SIZES:
+        return scalars.encode(array.dtype, value)
+    if isinstance(value, int) and value == 0:
+        return bytes(size)
+    raise Refusal(f"0, or the {size} bytes of one element", show(value))

@@ -1,0 +1,173 @@
+"""GPUs and their memory pools."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError, NoDeviceError
+from cudaaot.runtime import callbacks, contexts, lifetime, memory, scalars
+from cudaaot.runtime.buffers import Buffer
+from cudaaot.runtime.memory import Shape
+from cudaaot.runtime.refusals import Refusal, show
+
+
+class Limits(NamedTuple):
+    multiprocessors: int
+    threads_per_block: int
+    threads_per_multiprocessor: int
+    block: tuple[int, int, int]
+    grid: tuple[int, int, int]
+    shared_bytes_per_block: int  # static and dynamic together
+    shared_bytes_per_multiprocessor: int
+    registers_per_multiprocessor: int
+    l2_cache_bytes: int
+    warp_size: int
+
+
+class MemoryInfo(NamedTuple):
+    free: int
+    total: int
+
+
+class PoolStats(NamedTuple):
+    """Bytes that buffers use, and that the pool has taken from the device; now and at their highest."""
+
+    used: int
+    reserved: int
+    peak_used: int
+    peak_reserved: int
+
+
+class Device:
+    """A GPU, by its index among those visible."""
+
+    __slots__ = ("_index",)
+
+    def __init__(self, index: "int | Device" = 0) -> None:
+        self._index: int = index_of(index)
+
+    def __repr__(self) -> str:
+        return f"cudaaot.Device({self._index})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and other._index == self._index
+
+    def __hash__(self) -> int:
+        return self._index
+
+    @property
+    def index(self) -> int:
+        return self._index
+
+    @property
+    def name(self) -> str:
+        return driver.device_name(self._index)
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        """(9, 0) for compute capability 9.0."""
+        return divmod(driver.capability(self._index), 10)
+
+    @property
+    def limits(self) -> Limits:
+        return limits_of(self._index)
+
+    @property
+    def pool(self) -> "Pool":
+        return Pool(self._index)
+
+    def memory(self) -> MemoryInfo:
+        """Free and total bytes."""
+        lifetime.collect()
+        with contexts.current(self._index):
+            return MemoryInfo(*driver.call("cuMemGetInfo"))
+
+    def empty(self, shape: Shape, dtype: Any) -> Buffer:
+        """An uninitialised buffer from outside the pool, ready at once for any stream."""
+        return memory.plain(self._index, shape, dtype)
+
+    def synchronize(self) -> None:
+        """Wait for all work on the device, that of other libraries too."""
+        lifetime.collect()
+        with contexts.current(self._index):
+            driver.call("cuCtxSynchronize")
+        lifetime.collect()
+        callbacks.raise_failure(self._index)
+
+
+class Pool:
+    """The pool that a device's streams allocate from. Other users of CUDA's stream-ordered allocator share it."""
+
+    def __init__(self, device: int) -> None:
+        with contexts.current(device):
+            self._handle = driver.call("cuDeviceGetMemPool", device)
+
+    @property
+    def release_threshold(self) -> int:
+        """The bytes that the pool may keep reserved at a synchronisation. CUDA's default is 0."""
+        return self._get("RELEASE_THRESHOLD")
+
+    @release_threshold.setter
+    def release_threshold(self, size: int) -> None:
+        value = driver.api().cuuint64_t(_byte_count(size, "release_threshold"))
+        driver.call("cuMemPoolSetAttribute", self._handle, _pool_attribute("RELEASE_THRESHOLD"), value)
+
+    def stats(self) -> PoolStats:
+        lifetime.collect()
+        names = ("USED_MEM_CURRENT", "RESERVED_MEM_CURRENT", "USED_MEM_HIGH", "RESERVED_MEM_HIGH")
+        return PoolStats(*map(self._get, names))
+
+    def trim(self, keep_bytes: int = 0) -> None:
+        """Give unused memory back to the device. Memory counts as used until its free has been synchronised."""
+        lifetime.collect()
+        driver.call("cuMemPoolTrimTo", self._handle, _byte_count(keep_bytes, "keep_bytes"))
+
+    def _get(self, name: str) -> int:
+        return int(driver.call("cuMemPoolGetAttribute", self._handle, _pool_attribute(name)))
+
+
+def devices() -> list[Device]:
+    """Every visible GPU. With no driver or no GPU, this raises the error that says which."""
+    return [Device(index) for index in range(driver.device_count())]
+
+
+def index_of(device: object) -> int:
+    """The index of a `device=` argument."""
+    if isinstance(device, Device):
+        return device.index
+    index = scalars.plain(device)
+    if not isinstance(index, int):
+        raise ArgumentError(f"a device is an index or a cudaaot.Device, but got {show(device)}")
+    if not 0 <= index < (count := driver.device_count()):
+        raise NoDeviceError(f"there is no device {index}: the driver sees {count}, numbered from 0")
+    return int(index)
+
+
+@cache
+def limits_of(device: int) -> Limits:
+    def get(name: str) -> int:
+        return driver.attribute(device, name)
+
+    return Limits(
+        get("MULTIPROCESSOR_COUNT"),
+        get("MAX_THREADS_PER_BLOCK"),
+        get("MAX_THREADS_PER_MULTIPROCESSOR"),
+        (get("MAX_BLOCK_DIM_X"), get("MAX_BLOCK_DIM_Y"), get("MAX_BLOCK_DIM_Z")),
+        (get("MAX_GRID_DIM_X"), get("MAX_GRID_DIM_Y"), get("MAX_GRID_DIM_Z")),
+        get("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        get("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        get("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        get("L2_CACHE_SIZE"),
+        get("WARP_SIZE"),
+    )
+
+
+def _pool_attribute(name: str) -> object:
+    return getattr(driver.api().CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}")
+
+
+def _byte_count(size: object, subject: str) -> int:
+    try:
+        return scalars.integer(size, 0, (1 << 64) - 1)
+    except Refusal as refusal:
+        raise refusal.blame(subject) from None

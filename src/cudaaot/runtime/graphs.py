@@ -1,0 +1,134 @@
+"""Capturing a stream's work once, and replaying it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError, BoundsError, ClosedError, StateError
+from cudaaot.runtime import captures, contexts, functions, lifetime, queues
+from cudaaot.runtime.captures import Recording
+from cudaaot.runtime.kernels import Extent
+from cudaaot.runtime.launches import Launch, set_shape
+from cudaaot.runtime.lifetime import Resource
+from cudaaot.runtime.queues import Queue, StreamLike
+from cudaaot.runtime.refusals import show
+
+_MODES = ("global", "thread_local", "relaxed")
+
+
+class Graph(lifetime.Closable):
+    """Captured work. It keeps alive the kernels, arrays and callbacks that it uses."""
+
+    def __init__(self) -> None:
+        self._ready: tuple[Resource, Recording] | None = None
+        self._why_not: tuple[type[Exception], str] = (StateError, "the Graph is ready only after its with block")
+        self._lock = threading.RLock()  # the driver's graph objects are not thread-safe
+
+    @property
+    def launches(self) -> tuple[str, ...]:
+        """The names of the kernels that cudaaot launched in the capture, in order. `update` counts these."""
+        return tuple(launch.function.name for _, launch in self._parts()[1].launches)
+
+    def launch(self, *, stream: StreamLike) -> None:
+        """Queue one replay."""
+        executable, recording = self._parts()
+        queue = queues.resolve(stream, lambda: executable.device)
+        if queue.device != executable.device:
+            raise ArgumentError(f"the graph is of device {executable.device}, and the stream of device {queue.device}")
+        with self._lock:
+            if queue.key not in executable.users:
+                launched = [resource for _, launch in recording.launches for resource in launch.resources]
+                for resource in {executable, *recording.resources, *launched}:
+                    resource.note(queue)
+            if queue.handle > queues.PER_THREAD:  # a real stream brings its own context
+                driver.call("cuGraphLaunch", executable.handle, queue.handle)
+            else:
+                with contexts.current(queue.device):
+                    driver.call("cuGraphLaunch", executable.handle, queue.handle)
+
+    def update(
+        self,
+        index: int,
+        /,
+        *arguments: object,
+        grid: Extent | None = None,
+        block: Extent | None = None,
+        shared_bytes: int | None = None,
+    ) -> None:
+        """Give one launch new arguments, for replays queued from now on. Keywords left out stay as they are."""
+        executable, recording = self._parts()
+        with self._lock:
+            count = len(recording.launches)
+            if not isinstance(index, int) or not -count <= index < count:
+                raise BoundsError(f"the graph has {count} launches, numbered from 0, but got {show(index)}")
+            node, earlier = recording.launches[index]
+            function, kept = earlier.function, earlier.config
+            config = functions.configure(
+                function,
+                kept.grid if grid is None else grid,
+                kept.block if block is None else block,
+                kept.shared_bytes if shared_bytes is None else shared_bytes,
+                kept.cluster,
+                kept.cooperative,
+                kept.dependent,
+            )
+            if config.is_empty or kept.is_empty:
+                raise ArgumentError(f"{function.name}: an empty grid is no part of a graph; capture it again")
+            launch = Launch(function, config, arguments, None)
+            _set_node(executable.handle, node, launch)
+            recording.launches[index] = (node, launch)
+            users = list(executable.users.values())
+            for resource in launch.resources:
+                for queue in users:
+                    resource.note(queue)
+            lifetime.hold(earlier, *users)  # for replays that are already queued
+        lifetime.collect(thorough=False)
+
+    def _parts(self) -> tuple[Resource, Recording]:
+        if (ready := self._ready) is None:
+            kind, message = self._why_not
+            raise kind(message)
+        return ready
+
+    def _let_go(self) -> None:
+        self._why_not = (ClosedError, "the Graph is closed")
+        self._ready = None
+
+
+@contextmanager
+def capture(queue: Queue, mode: str) -> Iterator[Graph]:
+    if mode not in _MODES:
+        raise ArgumentError(f'mode needs "global", "thread_local" or "relaxed", but got {show(mode)}')
+    graph = Graph()
+    lifetime.count_capture(+1)
+    try:
+        with contexts.current(queue.device):
+            driver.call("cuStreamBeginCapture", queue.handle, driver.api().CUstreamCaptureMode(_MODES.index(mode)))
+        try:
+            recording = captures.begin(queue)
+            yield graph
+        finally:
+            # Also after an exception: only this makes the stream usable again.
+            graph._why_not = (StateError, "the Graph's capture failed")
+            with contexts.current(queue.device):
+                status, handle = driver.attempt("cuStreamEndCapture", queue.handle)
+            nodes = Resource(queue.device, int(handle), "cuGraphDestroy") if status == driver.SUCCESS else None
+    finally:
+        lifetime.count_capture(-1)
+    if nodes is None:
+        raise driver.failure(status, "cuStreamEndCapture")
+    with contexts.current(queue.device), contexts.relaxed():
+        executable = int(driver.call("cuGraphInstantiate", nodes.handle, 0))
+    graph._ready = (Resource(queue.device, executable, "cuGraphExecDestroy", kept=(nodes, recording)), recording)
+    lifetime.collect(thorough=False)
+
+
+def _set_node(executable: int, node: int, launch: Launch) -> None:
+    function = launch.function
+    parameters = driver.api().CUDA_KERNEL_NODE_PARAMS()
+    set_shape(parameters, launch.config)
+    parameters.kernelParams = launch.parameters
+    with contexts.current(function.device):
+        parameters.func = functions.in_context(function)
+        driver.call("cuGraphExecKernelNodeSetParams", executable, node, parameters, about=function.name)

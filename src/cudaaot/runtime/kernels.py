@@ -1,0 +1,226 @@
+"""Kernels, and launches that are checked once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError
+from cudaaot.image import KernelInfo, describe_variant
+from cudaaot.package.lookup import Match
+from cudaaot.runtime import captures, contexts, functions, launcher, plans, producers, queues, scalars
+from cudaaot.runtime.devices import Device, index_of, limits_of
+from cudaaot.runtime.functions import Function
+from cudaaot.runtime.launches import Launch
+from cudaaot.runtime.libraries import Libraries
+from cudaaot.runtime.queues import Queue, StreamLike
+from cudaaot.runtime.refusals import Refusal
+
+Extent = int | Sequence[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadedKernelInfo(KernelInfo):
+    """What the package records of a kernel, with its limits on one device."""
+
+    max_block_threads: int
+    max_dynamic_shared_bytes: int
+
+
+class Occupancy(NamedTuple):
+    block: int  # threads
+    blocks_per_multiprocessor: int
+    grid: int  # the blocks that can be resident on the whole device
+    fraction: float  # of a multiprocessor's warps
+
+
+class Kernel(launcher.KernelBase):
+    """A kernel of a package. Call it to launch it: `kernel(*arguments, grid=, block=, stream=)`."""
+
+    def __init__(self, libraries: Libraries, match: Match) -> None:
+        self._libraries, self._match = libraries, match
+        self._functions: dict[int, Function] = {}
+        self._plans = {}
+        with libraries.lock:
+            libraries.dependants.add(self)
+
+    @property
+    def name(self) -> str:
+        return self._match.name
+
+    @property
+    def variant(self) -> dict[str, str]:
+        """Its matrix values, as text."""
+        return dict(self._match.variant)
+
+    def __repr__(self) -> str:
+        variant = describe_variant(self._match.variant)
+        return f"<cudaaot.Kernel {self.name}{variant and f' ({variant})'}>"
+
+    if TYPE_CHECKING:  # the base class does this, in C where it can
+
+        def __call__(  # type: ignore[override]
+            self,
+            /,
+            *arguments: object,
+            grid: Extent,
+            block: Extent,
+            stream: StreamLike,
+            shared_bytes: int = 0,
+            cluster: Extent | None = None,
+            cooperative: bool = False,
+            dependent: bool = False,
+        ) -> None: ...
+
+    def bind(
+        self,
+        /,
+        *arguments: object,
+        grid: Extent,
+        block: Extent,
+        shared_bytes: int = 0,
+        cluster: Extent | None = None,
+        cooperative: bool = False,
+        dependent: bool = False,
+    ) -> "BoundLaunch":
+        """Check and pack a launch once, to run it any number of times with `bound(stream=...)`."""
+        return BoundLaunch(self, arguments, (grid, block, shared_bytes, cluster, cooperative, dependent))
+
+    def info(self, device: int | Device = 0) -> LoadedKernelInfo:
+        """The target, signature and limits of the image that this device gets."""
+        function = self._function(index_of(device))
+        figures = dict(vars(function.info))
+        for figure, attribute in (("registers", "NUM_REGS"), ("shared_bytes", "SHARED_SIZE_BYTES")):
+            if figures[figure] is None:  # PTX records neither
+                figures[figure] = functions.get_attribute(function.handle, function.device, attribute, self.name)
+        return LoadedKernelInfo(
+            **figures, max_block_threads=function.max_threads, max_dynamic_shared_bytes=function.max_shared_bytes
+        )
+
+    def occupancy(self, block: Extent | None = None, *, shared_bytes: int = 0, device: int | Device = 0) -> Occupancy:
+        """How many such blocks run at once. Without `block`, it suggests the size that keeps the most threads busy."""
+        function = self._function(index_of(device))
+        shared_bytes = functions.check_shared_bytes(function, shared_bytes)
+        if block is None:
+            block = function.info.required_block
+        if block is None:
+            with contexts.current(function.device):
+                handle = functions.in_context(function)
+                _, block = driver.call("cuOccupancyMaxPotentialBlockSize", handle, 0, shared_bytes, 0, about=self.name)
+        shape = functions.check_block(function, block)
+        resident = functions.blocks_per_multiprocessor(function, shape, shared_bytes)
+        threads, limits = math.prod(shape), limits_of(function.device)
+        occupied = resident * math.ceil(threads / limits.warp_size) * limits.warp_size
+        return Occupancy(
+            threads, resident, resident * limits.multiprocessors, occupied / limits.threads_per_multiprocessor
+        )
+
+    def set_carveout(self, percent: int | None, *, device: int | Device = 0) -> None:
+        """Prefer that this share of the on-chip memory be shared memory, and the rest cache. None is the default."""
+        try:
+            value = -1 if percent is None else scalars.integer(percent, 0, 100)
+        except Refusal as refusal:
+            raise refusal.blame(f"{self.name}: the carve-out") from None
+        function = self._function(index_of(device))
+        with contexts.current(function.device):
+            functions.set_attribute(function, "PREFERRED_SHARED_MEMORY_CARVEOUT", value)
+
+    def _function(self, device: int) -> Function:
+        if function := self._functions.get(device):
+            return function
+        with self._libraries.lock:
+            library, info = self._libraries.load(self.name, self._match.holders, device)
+            function = self._functions[device] = functions.load(self.name, info, library, device)
+            if plan := plans.for_kernel(function):
+                self._plans[device] = plan
+        return function
+
+    def _launch(
+        self,
+        /,
+        *arguments: object,
+        grid: object = None,
+        block: object = None,
+        stream: object = None,
+        shared_bytes: object = 0,
+        cluster: object = None,
+        cooperative: object = False,
+        dependent: object = False,
+        **unknown: object,
+    ) -> None:
+        """The whole launch, in Python. C comes here for all that it does not handle, and for every refusal."""
+        if unknown:
+            raise ArgumentError(
+                f"{self.name}: {next(iter(unknown))} is no launch keyword. Kernel arguments are positional, and the "
+                "keywords are grid, block, stream, shared_bytes, cluster, cooperative and dependent"
+            )
+        queue = _queue(self.name, stream, lambda: _device_for(arguments))
+        function = self._function(queue.device)
+        config = functions.configure(function, grid, block, shared_bytes, cluster, cooperative, dependent)
+        with contexts.current(queue.device):
+            recording = captures.recording_on(queue)
+            Launch(function, config, arguments, None if recording else queue).submit(queue, recording)
+
+    def _fail(self, status: int, call: str) -> NoReturn:
+        """For the C launcher."""
+        raise driver.failure(status, call, self.name)
+
+    def _let_go(self) -> None:
+        self._plans.clear()
+        self._functions.clear()
+
+
+class BoundLaunch(launcher.BoundBase):
+    """A launch that lacks only its stream. It keeps its kernel and its arrays alive, also if they are closed."""
+
+    def __init__(self, kernel: Kernel, arguments: tuple[object, ...], options: tuple[object, ...]) -> None:
+        self._kernel, self._arguments, self._options = kernel, arguments, options
+        self._launches: dict[int, Launch] = {}
+        self._plans = {}
+        self._arrays_device = producers.device_among(arguments)
+        self._on(self._default_device())
+
+    def __repr__(self) -> str:
+        return f"<cudaaot.BoundLaunch of {self._kernel.name}>"
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *, stream: StreamLike) -> None: ...  # type: ignore[override]
+
+    def _default_device(self) -> int:
+        return contexts.current_device() if self._arrays_device is None else self._arrays_device
+
+    def _on(self, device: int) -> Launch:
+        if device not in self._launches:
+            function = self._kernel._function(device)
+            launch = Launch(function, functions.configure(function, *self._options), self._arguments, None)
+            self._launches[device] = launch
+            if plan := plans.for_launch(launch):
+                self._plans[device] = plan
+        return self._launches[device]
+
+    def _launch(self, /, *arguments: object, stream: object = None, **unknown: object) -> None:
+        if arguments or unknown:
+            raise ArgumentError(
+                f"{self._kernel.name}: a bound launch takes only stream=; bind again to change the rest"
+            )
+        queue = _queue(self._kernel.name, stream, self._default_device)
+        launch = self._on(queue.device)
+        with contexts.current(queue.device):
+            launch.submit(queue, captures.recording_on(queue))
+
+    def _fail(self, status: int, call: str) -> NoReturn:
+        self._kernel._fail(status, call)
+
+
+def _queue(kernel: str, stream: object, default_device: Callable[[], int]) -> Queue:
+    try:
+        return queues.resolve(stream, default_device)
+    except ArgumentError as error:
+        raise ArgumentError(f"{kernel}: {error}") from None
+
+
+def _device_for(arguments: Sequence[object]) -> int:
+    device = producers.device_among(arguments)
+    return contexts.current_device() if device is None else device

@@ -1,0 +1,72 @@
+"""A checked and packed launch, and queueing it from Python."""
+
+import ctypes
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from cudaaot import driver
+from cudaaot.runtime.arguments import Packer
+from cudaaot.runtime.captures import Recording
+from cudaaot.runtime.functions import Config, Function
+from cudaaot.runtime.queues import Queue
+
+
+class Launch:
+    """It never changes, so any number of threads may submit it. It keeps alive all that it refers to."""
+
+    def __init__(self, function: Function, config: Config, values: Sequence[object], queue: Queue | None) -> None:
+        """With a `queue`, producers are asked to make their arrays ready for it."""
+        packer = Packer(function.device, queue)
+        parts = packer.arguments(function.name, function.info, values)
+        self.function, self.config = function, config
+        self.resources = (function.library, *packer.resources)
+        self._keepers = packer.keepers
+        self._data = ctypes.create_string_buffer(b"".join(parts))
+        starts = list(accumulate(map(len, parts), initial=ctypes.addressof(self._data)))
+        self._pointers = (ctypes.c_void_p * len(starts))(*starts)
+        self.parameters = ctypes.addressof(self._pointers) if parts else 0  # as cuLaunchKernel takes them
+
+    def submit(self, queue: Queue, recording: Recording | None) -> None:
+        """The queue's context must be current."""
+        config, handle, name = self.config, self.function.handle, self.function.name
+        if not config.is_empty:
+            for resource in self.resources:
+                resource.note(queue)
+            if config.cluster or config.cooperative or config.dependent:
+                driver.call("cuLaunchKernelEx", _extended(config, queue), handle, self.parameters, 0, about=name)
+            else:
+                shape = (*config.grid, *config.block, config.shared_bytes)
+                driver.call("cuLaunchKernel", handle, *shape, queue.handle, self.parameters, 0, about=name)
+        if recording:
+            recording.add_launch(queue, self)
+
+
+def set_shape(structure: Any, config: Config) -> None:
+    """Fill the fields that CUlaunchConfig and CUDA_KERNEL_NODE_PARAMS have in common."""
+    structure.gridDimX, structure.gridDimY, structure.gridDimZ = config.grid
+    structure.blockDimX, structure.blockDimY, structure.blockDimZ = config.block
+    structure.sharedMemBytes = config.shared_bytes
+
+
+def _extended(config: Config, queue: Queue) -> object:
+    api = driver.api()
+    attributes = []
+
+    def add(name: str) -> Any:
+        attribute = api.CUlaunchAttribute()
+        attribute.id = getattr(api.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+        attributes.append(attribute)
+        return attribute.value
+
+    if config.cluster:
+        shape = add("CLUSTER_DIMENSION").clusterDim
+        shape.x, shape.y, shape.z = config.cluster
+    if config.cooperative:
+        add("COOPERATIVE").cooperative = 1
+    if config.dependent:
+        add("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
+    extended = api.CUlaunchConfig()
+    set_shape(extended, config)
+    extended.hStream, extended.attrs, extended.numAttrs = queue.handle, attributes, len(attributes)
+    return extended

@@ -1,0 +1,110 @@
+"""Allocating: from a device's pool, plainly, and pinned on the host."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError, OutOfMemoryError
+from cudaaot.runtime import arrays, captures, contexts, lifetime, producers, queues, scalars
+from cudaaot.runtime.arrays import HOST, PINNED
+from cudaaot.runtime.buffers import Buffer
+from cudaaot.runtime.dtypes import DType, dtype_of
+from cudaaot.runtime.lifetime import Resource
+from cudaaot.runtime.queues import Queue
+from cudaaot.runtime.refusals import Refusal, show
+
+Shape = int | Sequence[int]
+
+_FOR_EVERY_DEVICE = 1 | 2  # portable and mapped, as both cuMemHostAlloc and cuMemHostRegister spell them
+_READ_ONLY = 8
+
+
+def from_pool(queue: Queue, shape: Shape, dtype: Any) -> Buffer:
+    device = queue.device
+    if not driver.attribute(device, "MEMORY_POOLS_SUPPORTED"):
+        return plain(device, shape, dtype)
+    lengths, element, size = _layout(shape, dtype)
+    if not size:
+        return Buffer(arrays.make(0, element, lengths, device))
+    with contexts.current(device):
+        if captures.recording_on(queue):
+            # Captured, the allocation would belong to the graph, and exist only during a replay.
+            with contexts.relaxed():
+                address = _allocate(device, size, "cuMemAllocAsync", queues.spare(device))
+                driver.call("cuStreamSynchronize", queues.spare(device))
+        else:
+            address = _allocate(device, size, "cuMemAllocAsync", queue.handle)
+    resource = Resource(device, address, lifetime.POOL_FREE)
+    resource.note(queue)
+    return Buffer(arrays.make(address, element, lengths, device, resource=resource))
+
+
+def plain(device: int, shape: Shape, dtype: Any) -> Buffer:
+    lengths, element, size = _layout(shape, dtype)
+    if not size:
+        return Buffer(arrays.make(0, element, lengths, device))
+    with contexts.current(device), contexts.relaxed():
+        address = _allocate(device, size, "cuMemAlloc")
+    return Buffer(arrays.make(address, element, lengths, device, resource=Resource(device, address, "cuMemFree")))
+
+
+def pinned(shape: Shape, dtype: Any) -> Buffer:
+    """Uninitialised host memory that every GPU can copy at full speed, and that kernels can reach."""
+    lengths, element, size = _layout(shape, dtype)
+    if not size:
+        return Buffer(arrays.make(0, element, lengths, PINNED))
+    device = contexts.current_device()
+    with contexts.current(device), contexts.relaxed():
+        address = _allocate(PINNED, size, "cuMemHostAlloc", _FOR_EVERY_DEVICE)
+    return Buffer(arrays.make(address, element, lengths, PINNED, resource=Resource(device, address, "cuMemFreeHost")))
+
+
+def pin(array: Any) -> Buffer:
+    """Pin a host array where it is, until the returned buffer is closed. The buffer keeps the array alive."""
+    try:
+        host = producers.read(array, None, "a host array")
+        if host.device != HOST:
+            raise Refusal("an array in ordinary host memory", "pinned memory" if host.on_host else "a device array")
+        arrays.require_dense(host)
+    except Refusal as refusal:
+        raise refusal.blame("pin") from None
+    if not host.address:
+        return Buffer(host._replace(device=PINNED))
+    device = contexts.current_device()
+    lifetime.collect()  # an earlier pinning of the same memory may be waiting to end
+    with contexts.current(device), contexts.relaxed():
+        flags = _FOR_EVERY_DEVICE | (0 if host.writable else _READ_ONLY)
+        driver.call("cuMemHostRegister", host.address, host.nbytes, flags, about=f"pinning {host.nbytes:,} bytes")
+    resource = Resource(device, host.address, "cuMemHostUnregister", kept=host.keeper)
+    # Where kernels see it at another address, each launch must look that up.
+    place = PINNED if driver.attribute(device, "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM") else HOST
+    return Buffer(host._replace(device=place, resource=resource, keeper=None))
+
+
+def _layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
+    element = dtype_of(dtype)
+    try:
+        given = shape if isinstance(shape, tuple | list) else (shape,)
+        lengths = tuple(int(scalars.integer(length, 0, (1 << 63) - 1)) for length in given)
+    except Refusal:
+        raise ArgumentError(
+            f"a shape is a length or a tuple of lengths, none negative, but got {show(shape)}"
+        ) from None
+    size = math.prod(lengths) * element.itemsize
+    if size >= 1 << 63:
+        raise OutOfMemoryError(f"cannot allocate {size:,} bytes")
+    return lengths, element, size
+
+
+def _allocate(place: int, size: int, function: str, *arguments: int) -> int:
+    lifetime.collect(thorough=False)
+    about = f"allocating {size:,} bytes {'of pinned memory' if place == PINNED else f'on device {place}'}"
+    try:
+        return int(driver.call(function, size, *arguments, about=about))
+    except OutOfMemoryError:
+        lifetime.collect(wait=True)
+    if place != PINNED:
+        free, total = driver.call("cuMemGetInfo")
+        about += f", where {free:,} of {total:,} are free"
+    return int(driver.call(function, size, *arguments, about=about))

@@ -1,0 +1,89 @@
+"""Opening a package, and taking kernels and variables from it."""
+
+import os
+from typing import Protocol
+
+from cudaaot.errors import ArgumentError, PackageError
+from cudaaot.package import lookup
+from cudaaot.package.bare import open_archive
+from cudaaot.package.reader import Archive
+from cudaaot.runtime import lifetime, variables
+from cudaaot.runtime.buffers import Buffer
+from cudaaot.runtime.devices import Device, index_of
+from cudaaot.runtime.kernels import Kernel
+from cudaaot.runtime.libraries import Libraries
+from cudaaot.runtime.refusals import show
+
+
+class Readable(Protocol):
+    """What `importlib.resources.files(...) / name` gives."""
+
+    def read_bytes(self) -> bytes: ...
+
+
+class Package(lifetime.Closable):
+    """Kernels and variables. Each image goes to the driver when something in it is first used."""
+
+    def __init__(self, archive: Archive, log: str = "") -> None:
+        self.name, self.version = archive.name, archive.version
+        self.log = log  # the compiler's, for a package from `cudaaot.compile`
+        self._libraries = Libraries(archive)
+        self._by_query: dict[object, Kernel] = {}
+        self._by_identity: dict[object, Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<cudaaot.Package {self.name}{f' {self.version}' if self.version else ''}>"
+
+    def kernel(self, name: str, /, **variant: object) -> Kernel:
+        """Find a kernel by its C++ name and its matrix values. This touches no GPU."""
+        archive = self._archive_for(name)
+        query = (name, *((key, lookup.variant_text(value)) for key, value in variant.items()))
+        if query not in self._by_query:
+            self._by_query[query] = self._kernel(lookup.find_kernel(archive, name, variant))
+        return self._by_query[query]
+
+    def kernels(self, name: str | None = None, /) -> list[Kernel]:
+        """Every kernel, or every variant and overload of one name."""
+        if name is None:
+            return [self._kernel(match) for match in lookup.all_kernels(self._libraries.archive)]
+        return [self._kernel(match) for match in lookup.find_kernels(self._archive_for(name), name)]
+
+    def variable(self, name: str, /, device: int | Device = 0, **variant: object) -> Buffer:
+        """A device's copy of a variable, to read with `stream.download` and write with `stream.copy` or `fill`."""
+        holders = lookup.find_variable(self._archive_for(name), name, variant)
+        index = index_of(device)
+        with self._libraries.lock:
+            library, variable = self._libraries.load(name, holders, index)
+            buffer = variables.as_buffer(variable, library, index)
+            self._libraries.dependants.add(buffer)
+        return buffer
+
+    def _archive_for(self, name: object) -> Archive:
+        if not isinstance(name, str):
+            raise ArgumentError(f"a name is a string, but got {show(name)}")
+        return self._libraries.archive
+
+    def _kernel(self, match: lookup.Match) -> Kernel:
+        image, info = match.holders[0]
+        identity = (match.name, match.variant, image.module, image.source, info.symbol, len(match.holders))
+        if identity not in self._by_identity:
+            self._by_identity[identity] = Kernel(self._libraries, match)
+        return self._by_identity[identity]
+
+    def _let_go(self) -> None:
+        self._libraries.close()
+
+
+def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview | Readable) -> Package:
+    """Open a package, a cubin or a PTX file, from a path, from bytes or from a resource. This touches no GPU."""
+    if isinstance(source, str | os.PathLike):
+        return Package(open_archive(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Package(open_archive(bytes(source)))
+    if not hasattr(source, "read_bytes"):
+        raise ArgumentError(f"load needs a path, bytes or an importlib resource, but got {show(source)}")
+    try:
+        data = source.read_bytes()
+    except (OSError, KeyError) as error:  # a missing member of a zipped package gives either
+        raise PackageError(f"{source} cannot be read: {error}") from None
+    return Package(open_archive(data, str(source)))

@@ -1,0 +1,82 @@
+"""What the C launcher is told about a kernel or a bound launch on one device."""
+
+from functools import partial
+
+from cudaaot.runtime import contexts, launcher, pointers, scalars
+from cudaaot.runtime.arguments import Packer, has_addresses
+from cudaaot.runtime.devices import limits_of
+from cudaaot.runtime.dtypes import BY_NAME
+from cudaaot.runtime.functions import MOST_CLUSTER_BLOCKS, Function
+from cudaaot.runtime.launches import Launch
+from cudaaot.signature import Param
+
+# How C converts an argument, as in launcher.h. Python encodes a value that C does not recognise, if it has no address.
+_OTHER, _INTEGER, _FLOAT, _DOUBLE, _POINTER, _TENSOR_MAP = range(6)
+
+Plan = tuple[object, ...]
+
+
+def for_kernel(function: Function) -> Plan | None:
+    """None if every launch must go through Python."""
+    if not launcher.available:
+        return None
+    launcher.connect()
+    info, limits = function.info, limits_of(function.device)
+    layout = launcher.extension.describe_kernel(
+        _target(function),
+        limits.grid,
+        limits.block,
+        function.max_threads,
+        function.max_shared_bytes,
+        MOST_CLUSTER_BLOCKS if function.has_clusters else 0,
+        info.required_block or (0, 0, 0),
+        info.required_cluster or (0, 0, 0),
+        tuple(_slot(param) for param in info.params),
+    )
+    if layout is None:
+        return None
+    pack = Packer(function.device).pack
+    encoders = tuple(None if has_addresses(param.type) else partial(pack, param.type) for param in info.params)
+    return (layout, (function.library,), encoders)
+
+
+def for_launch(launch: Launch) -> Plan | None:
+    if not launcher.available or launch.config.is_empty:
+        return None
+    grid, block, shared_bytes, cluster, cooperative, dependent = launch.config
+    layout = launcher.extension.describe_launch(
+        _target(launch.function),
+        grid,
+        block,
+        shared_bytes,
+        cluster or (0, 0, 0),
+        cooperative,
+        dependent,
+        launch.parameters,
+    )
+    return (layout, tuple(dict.fromkeys(launch.resources)), launch)
+
+
+def _target(function: Function) -> tuple[int, int, int]:
+    return function.device, contexts.primary(function.device), function.handle
+
+
+def _slot(param: Param) -> tuple[object, ...]:
+    """Its kind, size, range of integers, alignment, whether it is written, and dtype codes padded with -1."""
+    type_, bits = param.type, 8 * param.size
+    kind, limits, pointee = _OTHER, (0, 0), pointers.UNKNOWN
+    if type_.size != param.size:
+        pass
+    elif type_.kind == "pointer" and param.size == 8:
+        kind, limits, pointee = _POINTER, (0, (1 << 64) - 1), pointers.pointee_of(type_)
+    elif type_.kind == "untyped" and 0 < param.size <= 8:
+        kind, limits = _POINTER if param.size == 8 else _INTEGER, (-(1 << bits - 1), (1 << bits) - 1)
+    elif type_.kind in ("tensor_map", "untyped"):
+        kind = _TENSOR_MAP
+    elif type_.kind in ("scalar", "enum") and type_.dtype and param.size <= 8:
+        if integers := scalars.integer_range(type_.dtype):
+            kind, limits = _INTEGER, integers
+        else:
+            kind = {"float32": _FLOAT, "float64": _DOUBLE}.get(type_.dtype, _OTHER)
+    codes = (*(BY_NAME[name].code for name in pointee.dtypes), -1, -1, -1)[:3]
+    return (kind, param.size, *limits, pointee.align, pointee.written, codes)

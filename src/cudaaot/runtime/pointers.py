@@ -1,0 +1,45 @@
+"""Which arrays a pointer takes."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from cudaaot.runtime.dtypes import BY_NAME
+from cudaaot.runtime.scalars import PART_OF_COMPLEX
+from cudaaot.signature import Type
+
+_COMPLEX_OF_PART = {part: whole for whole, part in PART_OF_COMPLEX.items()}
+
+
+class Pointee(NamedTuple):
+    dtypes: tuple[str, ...]  # the first is its own; none means any
+    align: int
+    written: bool
+
+
+UNKNOWN = Pointee((), 1, False)
+
+
+@lru_cache(maxsize=1024)
+def pointee_of(pointer: Type) -> Pointee:
+    target = pointer.element
+    assert target
+    const, inner = target.const, target
+    while inner.kind in ("vector", "array") and inner.element:
+        inner = inner.element
+        const = const or inner.const
+    # Only a bare `char*` is for any data: char4 is four small integers.
+    name = {"char": "int8", "byte": "uint8"}.get(inner.dtype or "") if inner is not target else None
+    dtypes = _dtypes("uint64" if inner.kind == "pointer" else name or inner.dtype or "")
+    return Pointee(dtypes, max(1, target.align), not const)
+
+
+def _dtypes(name: str) -> tuple[str, ...]:
+    if name.startswith("float4"):
+        return ("float4_e2m1fn_x2", "uint8", "int8")
+    if name.startswith("float6"):
+        return ("uint8", "int8")
+    if name not in BY_NAME:  # no array has such a dtype
+        return ()
+    if "int" in name:
+        return (name, name[1:] if name.startswith("u") else f"u{name}")
+    return (name, _COMPLEX_OF_PART[name]) if name in _COMPLEX_OF_PART else (name,)

@@ -1,0 +1,189 @@
+"""Reading an array from whichever library made it."""
+
+import ctypes
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from cudaaot.errors import ArgumentError, ClosedError, Error
+from cudaaot.runtime import arrays, dlpack, dtypes, launcher, queues
+from cudaaot.runtime.arrays import HOST, MANAGED, Array, View
+from cudaaot.runtime.buffers import Buffer
+from cudaaot.runtime.queues import Queue
+from cudaaot.runtime.refusals import Refusal, show
+
+_LETTER_OF_FORMAT = {
+    **dict.fromkeys("bhilqn", "i"),
+    **dict.fromkeys("BHILQNPc", "u"),
+    **dict.fromkeys("efd", "f"),
+    "?": "b",
+}
+
+
+def read(value: Any, queue: Queue | None, needs: str = "an array") -> Array:
+    """Describe an array. With a `queue`, its producer makes it ready for work on that queue, as its protocol asks."""
+    try:
+        return _read(value, queue, needs)
+    except ClosedError:
+        raise
+    except ArgumentError as error:
+        raise Refusal(needs, show(value), str(error)) from None
+
+
+def _read(value: Any, queue: Queue | None, needs: str) -> Array:
+    if isinstance(value, Buffer):
+        return value._open(value._array)
+    if isinstance(value, View):
+        inner, _, _, writable, dtype = value._parts
+        array = _read(inner, queue, needs)
+        array = arrays.reinterpret(array, dtype) if dtype else array
+        return array._replace(writable=True) if writable else array
+    if is_a(value, "numpy", "ndarray"):
+        return _from_numpy(value)
+    try:
+        if is_a(value, "torch", "Tensor"):
+            return _from_torch(value)
+        if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
+            try:
+                return _from_dlpack(value, queue)
+            except BufferError:  # DLPack has no records, for one
+                if not hasattr(value, "__cuda_array_interface__"):
+                    raise
+        if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+            return _from_interface(value, interface, queue)
+    except (Refusal, Error):
+        raise
+    except Exception as error:  # the producer's own, which may be of any kind
+        raise Refusal(needs, f"{show(value)} that cannot be exported ({type(error).__name__}: {error})") from None
+    try:
+        return _from_host_buffer(memoryview(value))
+    except TypeError:
+        raise Refusal(needs, show(value)) from None
+
+
+def device_among(values: Any) -> int | None:
+    """The device of the first device array among these values, or within them."""
+    for value in values:
+        device: int | None = None
+        if isinstance(value, tuple | list):
+            device = device_among(value)
+        elif isinstance(value, Mapping):
+            device = device_among(value.values())
+        elif launcher.readers.get(type(value)) == launcher.TENSOR_MAP:
+            device = value._array.device
+        elif not isinstance(value, int | float | bytes | str | None):
+            try:
+                array = read(value, None)
+                device = array.device if array.address else None
+            except (Refusal, ClosedError):
+                continue  # if it should have been an array, packing will say so
+        if device is not None and device >= 0:
+            return device
+    return None
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """A value cannot be from a library that was never imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def _from_numpy(value: Any) -> Array:
+    address, read_only = value.__array_interface__["data"]
+    dtype = dtypes.dtype_of(value.dtype)
+    return arrays.make(address, dtype, value.shape, HOST, strides=value.strides, writable=not read_only, keeper=value)
+
+
+def _from_torch(tensor: Any) -> Array:
+    """Not through `__dlpack__`, which refuses `requires_grad` and orders streams."""
+    if tensor.device.type not in ("cuda", "cpu"):
+        raise Refusal("a tensor with data", f"one on the {tensor.device.type} device")
+    dtype = dtypes.dtype_of(tensor.dtype)
+    if dtype.startswith("complex") and tensor.is_conj():
+        raise Refusal("a tensor whose memory holds its values", "a lazy conjugate", "pass tensor.resolve_conj()")
+    if table := dlpack.exchange_api(type(tensor)):
+        launcher.readers[type(tensor)] = table
+    device = tensor.device.index if tensor.device.type == "cuda" else HOST
+    strides = [stride * dtype.itemsize for stride in tensor.stride()]
+    return arrays.make(tensor.data_ptr(), dtype, tensor.shape, device, strides=strides, keeper=tensor)
+
+
+def _from_dlpack(value: Any, queue: Queue | None) -> Array:
+    # JAX arrays are immutable, which their capsules do not say, and JAX takes NO_ORDERING for a stream's handle.
+    is_jax = is_a(value, "jax", "Array")
+    stream = None
+    if value.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        stream = queue.handle if queue else None if is_jax else dlpack.NO_ORDERING
+    try:
+        capsule = value.__dlpack__(stream=stream, max_version=dlpack.VERSION)
+    except TypeError:  # a producer from before DLPack 1.0
+        capsule = value.__dlpack__(stream=stream)
+    if (contents := dlpack.read(capsule)) is None:
+        raise Refusal("a DLPack capsule of version 0 or 1", show(capsule))
+    tensor, flags = contents
+    places = {dlpack.CUDA: tensor.device_id, dlpack.CUDA_MANAGED: MANAGED, dlpack.CPU: HOST, dlpack.CUDA_HOST: HOST}
+    if tensor.device_type not in places:
+        raise Refusal("CUDA or host memory", f"an array of DLPack device type {tensor.device_type}")
+    dtype = dtypes.BY_CODE.get(tensor.code << 8 | tensor.bits)
+    if not dtype or tensor.bits * tensor.lanes != 8 * dtype.itemsize:
+        raise Refusal("a known dtype", f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits")
+    if flags is None:
+        writable = not is_jax and not _interface_says_read_only(value)
+    elif flags & dlpack.IS_COPY:
+        raise Refusal("the array's own memory", "a copy that its library made for the export")
+    else:
+        writable = not is_jax and not flags & dlpack.READ_ONLY
+        if tensor.device_type == dlpack.CUDA and not is_jax:
+            launcher.readers[type(value)] = launcher.DLPACK
+    return arrays.make(
+        tensor.data and tensor.data + tensor.byte_offset,
+        dtype,
+        tensor.shape[: tensor.ndim],
+        places[tensor.device_type],
+        strides=[stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]] if tensor.strides else None,
+        writable=writable,
+        keeper=(value, capsule),
+    )
+
+
+def _interface_says_read_only(value: Any) -> bool:
+    return bool(getattr(value, "__cuda_array_interface__", {"data": (0, False)})["data"][1])
+
+
+def _from_interface(value: object, interface: Mapping[str, Any], queue: Queue | None) -> Array:
+    if interface.get("mask") is not None:
+        raise Refusal("an array without a mask", "a masked one")
+    address, read_only = interface["data"]
+    dtype = dtypes.from_typestr(interface["typestr"])
+    device = arrays.locate(address) if address else MANAGED
+    shape, strides = interface["shape"], interface.get("strides")
+    array = arrays.make(address, dtype, shape, device, strides=strides, writable=not read_only, keeper=value)
+    if queue and interface.get("stream") is not None:
+        queues.order(queues.resolve(interface["stream"], lambda: device if device >= 0 else queue.device), queue)
+    return array
+
+
+def _from_host_buffer(memory: memoryview) -> Array:
+    """bytes, bytearray, array.array, mmap and ctypes arrays. The memoryview stops them from being resized."""
+    if not memory.c_contiguous:
+        raise Refusal("a contiguous buffer", "a strided memoryview")
+    order, letter = memory.format[:-1], _LETTER_OF_FORMAT.get(memory.format[-1])
+    if letter and order in ("", "@", "=", "<", ">", "!"):
+        dtype = dtypes.from_typestr(f"{'>' if order in ('>', '!') else '<'}{letter}{memory.itemsize}")
+    else:
+        dtype = dtypes.record(memory.itemsize)
+    shape = memory.shape or ()
+    return arrays.make(_address_of(memory), dtype, shape, HOST, writable=not memory.readonly, keeper=memory)
+
+
+_get_buffer = dlpack.python_api("PyObject_GetBuffer", ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)
+_release_buffer = dlpack.python_api("PyBuffer_Release", None, ctypes.c_void_p)
+
+
+def _address_of(memory: memoryview) -> int:
+    """ctypes' own `from_buffer` refuses read-only memory."""
+    py_buffer = (ctypes.c_uint64 * 16)()  # room for a Py_buffer, which starts with the address
+    _get_buffer(memory, py_buffer, 0)
+    address = int(py_buffer[0])
+    _release_buffer(py_buffer)
+    return address

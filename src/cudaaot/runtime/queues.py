@@ -1,0 +1,140 @@
+"""Streams of every origin, in the one form that the rest of the runtime works with."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError
+from cudaaot.runtime import contexts
+
+ANY_STREAM = 0  # as a queue's handle: some stream of the device. A user's 0 becomes LEGACY.
+LEGACY = 1
+PER_THREAD = 2
+
+_NON_BLOCKING = 1
+_NO_TIMING = 2
+
+
+class HasStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+StreamLike = HasStream | int
+
+# The resource behind each of our own streams, by handle. An entry goes with its stream.
+owned: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+class Queue(NamedTuple):
+    """A stream, with the object that keeps its handle valid, if there is one. The C launcher reads this."""
+
+    device: int
+    handle: int
+    keeper: object = None
+
+    @property
+    def key(self) -> int:
+        return self.handle << 8 | self.device
+
+    @property
+    def lasting(self) -> bool:
+        """Whether the handle may be used later. Another may be destroyed by then, and would crash the driver."""
+        return self.keeper is not None or self.handle == LEGACY
+
+
+def resolve(stream: object, default_device: Callable[[], int] = contexts.current_device) -> Queue:
+    """The queue of a `stream=` argument. `default_device` is asked only for a default stream."""
+    handle = _handle_of(stream)
+    if handle <= PER_THREAD:
+        return Queue(default_device(), handle or LEGACY)
+    if (resource := owned.get(handle)) is not None:
+        return Queue(resource.device, handle, resource)
+    return Queue(contexts.device_of_stream(handle), handle, stream if _owns_its_handle(stream) else None)
+
+
+def _handle_of(stream: Any) -> int:
+    if stream is None:
+        raise ArgumentError(
+            "stream= is required; pass a cudaaot.Stream, another library's stream such as "
+            "torch.cuda.current_stream(), or 0 for the default stream"
+        )
+    handle = stream
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        answer = protocol() if callable(protocol) else protocol  # its first draft was an attribute
+        if not isinstance(answer, tuple) or len(answer) != 2 or answer[0] != 0:
+            raise ArgumentError(f"stream= needs __cuda_stream__ to give (0, handle), but it gave {answer!r:.60}")
+        handle = answer[1]
+    if not isinstance(handle, int) or isinstance(handle, bool) or not 0 <= handle < 1 << 56:
+        raise ArgumentError(
+            f"stream= needs a cudaaot.Stream, an object with __cuda_stream__ or a handle, but got {handle!r:.60}"
+        )
+    return handle
+
+
+def _owns_its_handle(stream: Any) -> bool:
+    """The protocol promises nothing about lifetime, so this is known only of some libraries' streams."""
+    kind = type(stream)
+    if (kind.__module__, kind.__name__) == ("torch.cuda.streams", "Stream"):
+        # PyTorch never destroys its own. One that it merely wraps has the handle as its id.
+        return bool(stream.stream_id != stream.cuda_stream)
+    return (kind.__module__, kind.__name__) == ("cupy.cuda.stream", "Stream") and (
+        getattr(stream, "_foreign_stream_ref", None) is None
+    )
+
+
+def create(priority: int = 0) -> int:
+    """A new stream of the current context, which does not synchronise with the default stream."""
+    return int(driver.call("cuStreamCreateWithPriority", _NON_BLOCKING, priority))
+
+
+@cache
+def spare(device: int) -> int:
+    """A stream that is always idle, for allocating and freeing in order with nothing."""
+    with contexts.current(device):
+        return create()
+
+
+def is_capturing(queue: Queue) -> bool:
+    """Whether asking about the queue's work now would break a capture. Its context must be current."""
+    if not queue.lasting:
+        # Waiting for the whole device breaks any capture. CUDA cannot be asked for those, but PyTorch can.
+        torch = sys.modules.get("torch")
+        return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    status, capture = driver.attempt("cuStreamIsCapturing", queue.handle)
+    return status == driver.api().CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or bool(capture)
+
+
+def fence(queue: Queue) -> int:
+    """A new event that completes with the work queued so far. The queue's context must be current."""
+    return _event_after(queue.handle if queue.lasting else ANY_STREAM, queue.device)
+
+
+def order(first: Queue, then: Queue) -> None:
+    """Make later work on `then` wait for the work now on `first`. Both handles must be valid now."""
+    if first[:2] == then[:2]:
+        return
+    with contexts.current(first.device):
+        event = _event_after(first.handle, first.device)
+    try:
+        with contexts.current(then.device):
+            driver.call("cuStreamWaitEvent", then.handle, event, 0)
+    finally:
+        driver.attempt("cuEventDestroy", event)
+
+
+def _event_after(handle: int, device: int) -> int:
+    event = int(driver.call("cuEventCreate", _NO_TIMING))
+    try:
+        if handle != ANY_STREAM:
+            driver.call("cuEventRecord", event, handle)
+        elif driver.version() >= (12, 5):
+            driver.call("cuCtxRecordEvent", contexts.primary(device), event)
+        else:
+            driver.call("cuCtxSynchronize")
+    except BaseException:
+        driver.attempt("cuEventDestroy", event)
+        raise
+    return event

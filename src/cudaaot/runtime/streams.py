@@ -1,0 +1,131 @@
+"""Streams: queues of work on one device."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError, StateError
+from cudaaot.runtime import callbacks, contexts, copies, lifetime, memory, queues, scalars
+from cudaaot.runtime.buffers import Buffer
+from cudaaot.runtime.devices import Device, index_of
+from cudaaot.runtime.events import Event
+from cudaaot.runtime.lifetime import Resource
+from cudaaot.runtime.queues import Queue, StreamLike
+from cudaaot.runtime.refusals import Refusal, show
+
+if TYPE_CHECKING:
+    from cudaaot.runtime.graphs import Graph
+
+
+class Stream(lifetime.Closable):
+    """A new stream, which does not synchronise with the default one. A lower `priority` runs first."""
+
+    __slots__ = ("__weakref__", "_device", "_queue")
+
+    def __init__(self, device: int | Device = 0, *, priority: int = 0) -> None:
+        self._queue: Queue | None = None  # the C launcher reads this
+        self._device = index = index_of(device)
+        try:
+            priority = scalars.integer(priority, -(1 << 31), (1 << 31) - 1)
+        except Refusal as refusal:
+            raise refusal.blame("priority") from None
+        with contexts.current(index):
+            handle = queues.create(priority)
+        resource = queues.owned[handle] = Resource(index, handle, "cuStreamDestroy")
+        self._queue = Queue(index, handle, resource)
+
+    def __repr__(self) -> str:
+        state = f"{self._queue.handle:#x}" if self._queue else "closed"
+        return f"<cudaaot.Stream {state} on device {self._device}>"
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return (0, self.handle)
+
+    @property
+    def handle(self) -> int:
+        """The CUstream."""
+        return self._open(self._queue).handle
+
+    @property
+    def device(self) -> Device:
+        return Device(self._device)
+
+    @property
+    def priority(self) -> int:
+        """The priority in effect: the driver clamps it to the device's range."""
+        queue = self._open(self._queue)
+        return int(driver.call("cuStreamGetPriority", queue.handle))
+
+    def empty(self, shape: memory.Shape, dtype: Any) -> Buffer:
+        """An uninitialised buffer from the device's pool, ready for work queued on this stream from now on."""
+        return memory.from_pool(self._open(self._queue), shape, dtype)
+
+    def zeros(self, shape: memory.Shape, dtype: Any) -> Buffer:
+        buffer = self.empty(shape, dtype)
+        self.fill(buffer, bytes(buffer.dtype.itemsize))
+        return buffer
+
+    def upload(self, array: Any) -> Buffer:
+        """A new buffer with a copy of `array`. Do not change the array until the copy has run."""
+        return copies.upload(self._open(self._queue), array)
+
+    def download(self, array: Any) -> Any:
+        """Wait for the stream, and return a copy of `array` as a NumPy array."""
+        result = copies.start_download(self._not_capturing("download"), array)
+        self.synchronize()
+        return result
+
+    def copy(self, destination: Any, source: Any) -> None:
+        """Queue a copy between two dense arrays of one dtype and size, each on the host or on a device."""
+        copies.copy(self._open(self._queue), destination, source)
+
+    def fill(self, destination: Any, value: object) -> None:
+        """Queue setting every element of a dense array to `value`."""
+        copies.fill(self._open(self._queue), destination, value)
+
+    def wait(self, other: Event | StreamLike) -> None:
+        """Make later work wait for an event, or for the work now on another stream. The host does not wait."""
+        queue = self._open(self._queue)
+        if isinstance(other, Event):
+            event = other._recorded()
+            with contexts.current(queue.device):
+                driver.call("cuStreamWaitEvent", queue.handle, event.handle, 0)
+        else:
+            queues.order(queues.resolve(other, lambda: queue.device), queue)
+
+    def call(self, function: Callable[..., object], /, *arguments: object) -> None:
+        """Queue a call on the host. It must not use the GPU. The next `synchronize` raises what it raises."""
+        queue = self._open(self._queue)
+        if not callable(function):
+            raise ArgumentError(f"call needs a function, but got {show(function)}")
+        with contexts.current(queue.device):
+            callbacks.enqueue(queue, partial(function, *arguments))
+
+    def query(self) -> bool:
+        """Whether all queued work has finished."""
+        queue = self._not_capturing("query")
+        return driver.is_done("cuStreamQuery", queue.handle)
+
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+        queue = self._not_capturing("synchronize")
+        driver.call("cuStreamSynchronize", queue.handle)
+        lifetime.collect()
+        callbacks.raise_failure(queue.device, queue.handle)
+
+    def capture(self, mode: Literal["global", "thread_local", "relaxed"] = "global") -> AbstractContextManager["Graph"]:
+        """Record the work queued in a `with` block into a graph, without running it."""
+        from cudaaot.runtime.graphs import capture
+
+        return capture(self._not_capturing("capture"), mode)
+
+    def _not_capturing(self, action: str) -> Queue:
+        queue = self._open(self._queue)
+        if queues.is_capturing(queue):
+            raise StateError(f"cannot {action} while the stream is capturing a graph; do it after the with block")
+        return queue
+
+    def _let_go(self) -> None:
+        self._queue = None

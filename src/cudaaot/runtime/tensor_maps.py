@@ -1,0 +1,117 @@
+"""Descriptors for the tensor memory accelerator (TMA)."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from cudaaot import driver
+from cudaaot.errors import ArgumentError
+from cudaaot.runtime import arrays, contexts, launcher, producers, scalars
+from cudaaot.runtime.arrays import Array
+from cudaaot.runtime.refusals import Refusal, show
+
+_SIZE = 128
+_OWN_TYPES = ("int32", "int64", "float16", "bfloat16", "float32", "float64")  # the rest move as unsigned integers
+_SWIZZLES = (0, 32, 64, 128)
+_L2_PROMOTIONS = (0, 64, 128, 256)
+
+
+class TensorMap:
+    """A `CUtensorMap` for tiles of an array, which it keeps alive.
+
+    `box` and `steps` are in the array's own order of axes. A kernel gives coordinates in the reverse order.
+    """
+
+    __slots__ = ("_array", "_bytes")
+
+    def __init__(
+        self,
+        array: Any,
+        box: Sequence[int],
+        *,
+        swizzle: Literal[0, 32, 64, 128] = 0,
+        l2_promotion: Literal[0, 64, 128, 256] = 0,
+        steps: Sequence[int] | None = None,
+        fill_nan: bool = False,
+    ) -> None:
+        try:
+            source = producers.read(array, None)
+            device = source.device if source.device >= 0 else contexts.current_device()
+            address = arrays.address_on(source, device)
+            strides = _outer_strides(source, address)
+            box = _per_axis(source, "box", box, 256)
+            steps = _per_axis(source, "steps", steps or [1] * len(box), 8)
+            _check_options(source, box, swizzle, l2_promotion, fill_nan)
+        except Refusal as refusal:
+            raise refusal.blame("TensorMap") from None
+        if driver.capability(device) < 90:
+            raise ArgumentError(f"TensorMap needs compute capability 9.0, which device {device} lacks")
+        api = driver.api()
+        name = source.dtype.upper() if source.dtype in _OWN_TYPES else f"UINT{8 * source.dtype.itemsize}"
+        with contexts.current(device):
+            encoded = driver.call(
+                "cuTensorMapEncodeTiled",
+                getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
+                len(box),
+                address,
+                [api.cuuint64_t(length) for length in reversed(source.shape)],
+                [api.cuuint64_t(stride) for stride in strides or [0]],  # the driver wants an array even for one axis
+                [api.cuuint32_t(length) for length in reversed(box)],
+                [api.cuuint32_t(step) for step in reversed(steps)],
+                api.CUtensorMapInterleave(0),
+                api.CUtensorMapSwizzle(_SWIZZLES.index(swizzle)),
+                api.CUtensorMapL2promotion(_L2_PROMOTIONS.index(l2_promotion)),
+                api.CUtensorMapFloatOOBfill(int(bool(fill_nan))),
+            )
+        # The C launcher reads both.
+        self._array = source
+        self._bytes = ctypes.string_at(encoded.getPtr(), _SIZE)
+
+    def __bytes__(self) -> bytes:
+        return self._bytes
+
+    def __repr__(self) -> str:
+        return f"<cudaaot.TensorMap of {self._array.dtype}{list(self._array.shape)}>"
+
+
+launcher.readers[TensorMap] = launcher.TENSOR_MAP
+
+
+def _outer_strides(array: Array, address: int) -> list[int]:
+    """The strides of all axes but the last, innermost first."""
+    shape, size = array.shape, array.dtype.itemsize
+    if not 1 <= len(shape) <= 5 or not address:
+        raise Refusal("an array of one to five axes that is not empty", f"one of shape {shape}")
+    if size not in (1, 2, 4, 8):
+        raise Refusal("elements of 1, 2, 4 or 8 bytes", array.dtype, "pass cudaaot.view(array, dtype=...)")
+    if address % 16:
+        raise Refusal("data aligned to 16 bytes", f"an array at {address:#x}")
+    # An axis of length 1 may have any stride, and is never stepped along.
+    strides = [stride if length > 1 else 16 for length, stride in zip(shape[:-1], array.strides, strict=False)]
+    if (shape[-1] > 1 and array.strides[-1] != size) or any(stride < 0 or stride % 16 for stride in strides):
+        needs = "a dense last axis, and other strides that are multiples of 16 bytes"
+        raise Refusal(needs, f"strides of {array.strides} bytes", "pad the rows")
+    return strides[::-1]
+
+
+def _per_axis(array: Array, keyword: str, given: object, most: int) -> list[int]:
+    needs = f"{keyword} to be {len(array.shape)} integers from 1 to {most}, one for each axis"
+    if not isinstance(given, tuple | list) or len(given) != len(array.shape):
+        raise Refusal(needs, show(given))
+    try:
+        return [scalars.integer(length, 1, most) for length in given]
+    except Refusal:
+        raise Refusal(needs, show(given)) from None
+
+
+def _check_options(array: Array, box: Sequence[int], swizzle: int, l2_promotion: int, fill_nan: bool) -> None:
+    row = box[-1] * array.dtype.itemsize
+    for keyword, given, choices in (("swizzle", swizzle, _SWIZZLES), ("l2_promotion", l2_promotion, _L2_PROMOTIONS)):
+        if given not in choices:
+            raise Refusal(f"{keyword} to be one of {choices} bytes", show(given))
+    if row % 16:
+        raise Refusal("a box whose rows are a multiple of 16 bytes", f"rows of {row}")
+    if swizzle and row > swizzle:
+        raise Refusal(f"a box whose rows are at most the swizzle's {swizzle} bytes", f"rows of {row}")
+    if fill_nan and not (array.dtype in _OWN_TYPES and "float" in array.dtype):
+        raise Refusal("floating-point data of 16 bits or more for fill_nan", array.dtype)
