@@ -36,6 +36,7 @@ class KernelInfo:
     required_cluster: tuple[int, int, int] | None = None  # __cluster_dims__
     aliases: tuple[Alias, ...] = ()
     barriers: int | None = None  # how many of the block's barriers it uses
+    marks_spills: bool = False  # a cubin marks the instructions that spill, but does not say how much
 
     @property
     def is_typed(self) -> bool:
@@ -44,8 +45,8 @@ class KernelInfo:
 
     @property
     def spills(self) -> bool:
-        """A cubin shows that a kernel spills, but only the assembler's log says how much."""
-        return self.spill_bytes != 0 and not self.target.virtual
+        """Whether the kernel is known to spill."""
+        return self.marks_spills if self.spill_bytes is None else self.spill_bytes > 0
 
     @property
     def signature(self) -> str:

@@ -19,7 +19,7 @@ from cudaaot.targets import Target
 _STACK, _FRAME, _REGISTERS = 0x12, 0x11, 0x2F
 # Attributes of .nv.info.KERNEL.
 _MAX_THREADS, _REQUIRED_BLOCK, _PARAM, _CLUSTER, _LARGE_PARAM, _ANNOTATIONS = 0x05, 0x10, 0x17, 0x3D, 0x45, 0x55
-_BARRIERS = 0x4C
+_CUDA_VERSION, _BARRIERS = 0x37, 0x4C
 # An attribute of .nv.compat.
 _ARCH_SPECIFIC = 9
 
@@ -33,6 +33,7 @@ _RELOCATABLE = 1
 _OBJECT, _FUNCTION, _CUDA_OBJECT = 1, 2, 13
 _ENTRY = 0x10
 _RESERVED_SHARED = 1024
+_FIRST_TO_MARK_SPILLS = 126  # CUDA 12.6
 
 
 def read_cubin(data: bytes) -> Image:
@@ -123,7 +124,8 @@ def _kernels(elf: Elf, target: Target, entries: list[Symbol]) -> Iterator[Kernel
             barriers=int.from_bytes(attributes.get(_BARRIERS, b"")[:1], "little") or code.flags >> 20 & 0x1F,
             shared_bytes=_without_reserved(elf, target, shared.get(entry.section, 0)),
             stack_bytes=None if stack == _UNBOUNDED else stack,
-            spill_bytes=None if _ANNOTATIONS in attributes else 0,
+            spill_bytes=0 if _shows_no_spills(attributes, stack) else None,
+            marks_spills=_ANNOTATIONS in attributes,
             code_bytes=code.size,
             max_threads=bounds and math.prod(bounds),
             required_block=_shape(attributes.get(_REQUIRED_BLOCK)),
@@ -143,6 +145,11 @@ def _params(records: bytes) -> tuple[Param, ...]:
 @lru_cache(maxsize=4096)
 def _param(position: int, offset: int, size: int) -> Param:
     return Param(f"arg{position}", untyped(size), offset, size)
+
+
+def _shows_no_spills(attributes: dict[int, bytes], stack: int | None) -> bool:
+    would_mark = int.from_bytes(attributes.get(_CUDA_VERSION, b""), "little") >= _FIRST_TO_MARK_SPILLS
+    return _ANNOTATIONS not in attributes and (would_mark or stack == 0)
 
 
 def _shape(value: bytes | None) -> tuple[int, int, int] | None:

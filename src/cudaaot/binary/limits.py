@@ -5,17 +5,17 @@ from cudaaot.errors import PackageError
 MAX_IMAGE_BYTES = 256 << 20
 MAX_IMAGES = 50_000
 
-MAX_KERNELS = 30_000  # in one cubin
+MAX_KERNELS = 20_000  # in one cubin
 MAX_SECTIONS = 200_000
 MAX_SYMBOLS = 250_000
 MAX_NAME_BYTES = 64 << 10
 MAX_NAMES_BYTES = 16 << 20
 MAX_STRING_TABLE_BYTES = 64 << 20
-MAX_RECORDS = 1_000_000  # attributes of one cubin
+MAX_RECORDS = 600_000  # attributes of one cubin
 
 MAX_DECLARATION_BYTES = 2 << 20
 MAX_PTX_RECORDS = 200_000
-MAX_PTX_STEPS = 1_500_000  # about four for each declaration or nested block
+MAX_PTX_STEPS = 1_000_000  # about four for each declaration or nested block
 
 
 def check(what: str, value: int, limit: int) -> None:

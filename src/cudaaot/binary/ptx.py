@@ -179,13 +179,14 @@ def _param_type(declaration: str) -> Type:
     tokens = _tokens(declaration)
     if any(token in _OPAQUE for token in tokens):
         return Type("8 bytes", "untyped", 8, 8, dtype="uint64")
-    basic, width = _element(tokens)
+    basic, width, lanes = _element(tokens)
+    width *= lanes
     align = max(1, _number(tokens[tokens.index(".align") + 1])) if ".align" in tokens[:-1] else None
     if ".ptr" in tokens:
         # After .ptr, .align describes what is pointed to.
         return Type("void*", "pointer", width, width, element=Type("void", "void", 0, align or 1))
     align = max(align or 1, width)
-    if "[" in tokens:
+    if "[" in tokens or lanes > 1:
         return untyped(width * _length(tokens), align)
     if basic in _FLOATS:
         name, dtype = _FLOATS[basic]
@@ -200,11 +201,11 @@ def _variables(head: str, directive: str, initial_values: int) -> Iterator[Varia
     first = _tokens(declarations[0])
     if any(token in _OPAQUE for token in first):
         return
-    _, width = _element(first)
+    _, width, lanes = _element(first)
     for _, symbol, extents in map(_split_at_name, declarations):
         # "$" starts the compiler's own data, such as string literals.
         if symbol and not symbol.startswith("$"):
-            size = width * (_length(_tokens(extents)) or initial_values)
+            size = width * (lanes * _length(_tokens(extents)) or initial_values)
             yield Variable(plain_name(symbol), symbol, "constant" if directive == "const" else "global", size)
 
 
@@ -221,12 +222,12 @@ def _split_at_name(declaration: str) -> tuple[str, str, str]:
     return declaration[: name.start()], name[0], declaration[name.end() :]
 
 
-def _element(tokens: list[str]) -> tuple[str, int]:
-    """A declaration's type, and the size of one element."""
+def _element(tokens: list[str]) -> tuple[str, int, int]:
+    """A declaration's basic type, the size of that, and the length of its vector."""
     lanes = next((int(token[2]) for token in tokens if token in (".v2", ".v4", ".v8")), 1)
     for token in tokens:
         if match := _BASIC_TYPE.fullmatch(token):
-            return token if lanes == 1 else ".vector", int(match[2]) // 8 * (2 if match[3] else 1) * lanes
+            return token, int(match[2]) // 8 * (2 if match[3] else 1), lanes
     raise PackageError(f"the declaration {' '.join(tokens)[:80]!r} has no type")
 
 

@@ -53,7 +53,7 @@ def _what(change: Change) -> str:
 
 def _figure(change: Change, value: Figure) -> str:
     if value is None:
-        return {"added": "", "removed": "", "spill_bytes": "yes"}.get(change.what, "-")
+        return "" if change.what in ("added", "removed") else "-"
     return f"{value:,}" if isinstance(value, int) else value if isinstance(value, str) else shape(value)
 
 
@@ -62,7 +62,7 @@ def _show_tables(changes: Sequence[Change]) -> None:
         if its := [change for change in changes if change.breaking == breaking]:
             paragraph("Breaking changes" if breaking else "Changes", bold=True, color="red" if breaking else None)
             rows = [
-                (_what(c), str(c.target or "all"), _figure(c, c.old), _figure(c, c.new), c.kernel)
+                (_what(c), str(c.target or "all"), _figure(c, c.old), _figure(c, c.new), c.kernel or "all")
                 for c in its
                 if c.what != "signature"
             ]
@@ -86,8 +86,11 @@ def _show_markdown(summary: str, changes: Sequence[Change]) -> None:
         click.echo("\n| kernel | target | change | old | new |\n|---|---|---|---|---|")
     for change in changes[:_MOST_MARKDOWN_ROWS]:
         what = f"**{_what(change)} (breaking)**" if change.breaking else _what(change)
-        old, new = (_code(v) if isinstance(v, str) else _figure(change, v) for v in (change.old, change.new))
-        click.echo(f"| {_code(change.kernel)} | {change.target or 'all'} | {what} | {old} | {new} |")
+        old, new = (
+            _code(str(v)) if change.what == "signature" else _figure(change, v) for v in (change.old, change.new)
+        )
+        kernel = "all" if change.kernel is None else _code(change.kernel)
+        click.echo(f"| {kernel} | {change.target or 'all'} | {what} | {old} | {new} |")
     if len(changes) > _MOST_MARKDOWN_ROWS:
         click.echo(f"\nAnd {len(changes) - _MOST_MARKDOWN_ROWS:,} more.")
 

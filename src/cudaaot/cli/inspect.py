@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from cudaaot.cli.inspect_json import describe
+from cudaaot.cli.inspect_json import show_json
 from cudaaot.cli.inspect_text import show_details, show_overview
-from cudaaot.cli.output import echo_json, json_option, printable
+from cudaaot.cli.output import json_option, printable
 from cudaaot.errors import NoImageError, PackageError, TargetError
 from cudaaot.package.contents import Contents, for_device, matching, open_contents
 from cudaaot.targets import Target
@@ -45,7 +45,7 @@ def command(file: Path, pattern: str | None, sm: int | None, sass: bool, ptx: bo
             contents = matching(contents, pattern)
         contents, missing = for_device(contents, sm) if sm else (contents, [])
         if as_json:
-            echo_json(describe(contents, [match for match, _ in missing], sm, detailed=pattern is not None))
+            show_json(contents, [match for match, _ in missing], sm, detailed=pattern is not None)
         elif sass or ptx:
             if contents.images or not missing:
                 _show_code(file, contents, sass=sass, whole=pattern is None)

@@ -1,7 +1,10 @@
 """What `cudaaot inspect --json` writes. docs/inspect.md lists the keys."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
+
+import click
 
 from cudaaot.binary.occupancy import occupancies
 from cudaaot.image import Image, KernelInfo, Variable
@@ -12,18 +15,28 @@ from cudaaot.signature import Param
 Json = dict[str, Any]
 
 
-def describe(contents: Contents, missing: Sequence[Match], sm: int | None, *, detailed: bool) -> Json:
-    return {
+def show_json(contents: Contents, missing: Sequence[Match], sm: int | None, *, detailed: bool) -> None:
+    """One kernel a line, written as it goes: to indent a large library's JSON takes longer than to read it."""
+    head = {
         "kind": contents.kind,
         "name": contents.name,
         "version": contents.version,
         "size": contents.size,
         "missing": [match.label for match in missing],
-        "images": [_image(image, sm, detailed) for image in contents.images],
     }
+    click.echo(f'{{{_members(head)}, "images": [', nl=False)
+    for number, image in enumerate(contents.images):
+        kernels = (_kernel(info) | (_occupancy(info, sm) if detailed else {}) for info in image.kernels)
+        lines = ",".join(f"\n    {json.dumps(kernel)}" for kernel in kernels)
+        click.echo(f'{"," if number else ""}\n  {{{_members(_image(image))}, "kernels": [{lines}]}}', nl=False)
+    click.echo("\n]}")
 
 
-def _image(image: Image, sm: int | None, detailed: bool) -> Json:
+def _members(values: Json) -> str:
+    return json.dumps(values)[1:-1]
+
+
+def _image(image: Image) -> Json:
     return {
         "module": image.module,
         "source": image.source,
@@ -35,7 +48,6 @@ def _image(image: Image, sm: int | None, detailed: bool) -> Json:
         "compiler": image.compiler,
         "assembler": image.assembler,
         "ptx_version": image.ptx_version,
-        "kernels": [_kernel(info) | (_occupancy(info, sm) if detailed else {}) for info in image.kernels],
         "variables": [_variable(variable) for variable in image.variables],
     }
 
@@ -49,6 +61,7 @@ def _kernel(info: KernelInfo) -> Json:
         "shared_bytes": info.shared_bytes,
         "stack_bytes": info.stack_bytes,
         "spill_bytes": info.spill_bytes,
+        "spills": info.spills or (None if info.spill_bytes is None else False),
         "code_bytes": info.code_bytes,
         "max_threads": info.max_threads,
         "required_block": info.required_block,

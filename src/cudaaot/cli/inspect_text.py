@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from cudaaot.binary.names import param_types
 from cudaaot.binary.occupancy import Occupancy, occupancies
 from cudaaot.cli.output import counted, human_size
 from cudaaot.cli.tables import paragraph, table
@@ -14,7 +15,7 @@ from cudaaot.package.lookup import Match
 from cudaaot.signature import Type
 from cudaaot.targets import Target, capability
 
-_MOST_IN_FULL = 12  # kernels
+_MOST_IN_FULL = 20  # kernels
 _MOST_RANKED = 10
 _MOST_FIELDS = 16
 
@@ -101,7 +102,7 @@ def _show_rankings(kernels: Sequence[Match]) -> None:
         table(("target", "spills", "stack", "registers", "kernel"), rows, names=True)
         click.echo()
     elif largest:
-        paragraph("No kernel spills.")
+        paragraph("No kernel is known to spill.")
     paragraph('--kernel PATTERN shows kernels in full; "*" matches all.')
 
 
@@ -150,7 +151,7 @@ def _figures(info: KernelInfo) -> list[str]:
 def _show_origin(match: Match) -> None:
     click.echo()
     images = [image for image, _ in match.holders]
-    facts = {
+    facts: dict[str, Sequence[str | None]] = {
         "symbol": [info.symbol for _, info in match.holders],
         "module": [image.module for image in images],
         "source": [image.source for image in images],
@@ -163,12 +164,16 @@ def _show_origin(match: Match) -> None:
 
 
 def _show_params(infos: list[KernelInfo], *, everywhere: bool) -> None:
-    if not infos[0].params:
+    params = infos[0].params
+    if not params:
         return
     click.echo()
+    spelled = () if infos[0].is_typed else param_types(infos[0].symbol) or ()
     rows = []
-    for param in infos[0].params:
-        rows.append((str(param.offset), str(param.size), param.name if param.type.kind == "untyped" else str(param)))
+    for position, param in enumerate(params):
+        recorded = "" if param.type.kind == "untyped" else param.type.name
+        type_ = spelled[position] if len(spelled) == len(params) else recorded
+        rows.append((str(param.offset), str(param.size), f"{type_} {param.name}".lstrip()))
         rows += _field_rows(param.type, param.offset)
     heading = "parameter" if everywhere else f"parameter on {', '.join(str(info.target) for info in infos)}"
     table(("offset", "size", heading), rows, indent=2, names=True)

@@ -1,6 +1,7 @@
 """Tables and long names on a terminal of any width. Whatever passes through here is made printable."""
 
 import os
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import click
 
 from cudaaot.cli.output import printable
 
+_NAMESPACE = re.compile(r"\b\w+::")
 _GAP = "  "
 _SHORTEST_NAME = 24
 
@@ -36,12 +38,14 @@ def paragraph(text: str, *, indent: int = 0, bold: bool = False, color: str | No
     click.echo("\n".join(styled(line, bold=bold, color=color) if bold or color else line for line in lines))
 
 
-def clipped(text: str, room: int) -> str:
-    """Shorten a name in the middle: its end often holds the template argument that sets it apart."""
-    if len(text) <= room:
-        return text
-    tail = (room - 3) // 3
-    return f"{text[: room - 3 - tail]}...{text[len(text) - tail :]}"
+def clipped(name: str, room: int) -> str:
+    """Drop a name's namespaces, and then its middle: its end often holds the argument that sets it apart."""
+    if len(name) > room:
+        name = _NAMESPACE.sub("", name)
+    if len(name) <= room:
+        return name
+    tail = (room - 3) // 4
+    return f"{name[: room - 3 - tail]}...{name[len(name) - tail :]}"
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]], *, indent: int = 0, names: bool = False) -> None:
@@ -60,10 +64,16 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[str]], *, indent: int 
 
 
 def _records(headers: Sequence[str], rows: Sequence[Sequence[str]], indent: int, names: bool) -> None:
-    """A table that is too wide, as a sentence for each row."""
+    """A table that is too wide, with each figure beside its header."""
     for row in rows:
-        labelled = zip(headers[1 : len(headers) - names], row[1:], strict=False)
         if names:
             paragraph(clipped(printable(row[-1]), width() - indent), indent=indent)
-        figures = ", ".join(f"{header} {cell}" for header, cell in labelled if cell)
-        paragraph(f"{row[0]}: {figures}", indent=indent + 2 * names)
+        margin = " " * (indent + 2 * names)
+        lines = [f"{margin}{printable(row[0])}"]
+        for header, cell in zip(headers[1 : len(headers) - names], row[1:], strict=False):
+            if cell not in ("", "-"):
+                item = printable(f"{header}: {cell}")
+                if len(lines[-1] + _GAP + item) > width():
+                    lines.append(margin)
+                lines[-1] += _GAP + item
+        click.echo("\n".join(lines))

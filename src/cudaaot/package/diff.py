@@ -29,7 +29,7 @@ _FIGURES = (
 class Change:
     """One difference. `what` is "added", "removed", "signature", "spill_bytes" or another figure of a kernel."""
 
-    kernel: str
+    kernel: str | None  # None for a target that comes or goes as a whole
     what: str
     target: Target | None = None  # None if it concerns every target
     old: Figure = None
@@ -39,13 +39,15 @@ class Change:
 
 def compare(old: Contents, new: Contents) -> list[Change]:
     """The changes, breaking ones first."""
+    old_targets, new_targets = ({image.target for image in side.images} for side in (old, new))
+    changes = [Change(None, "removed", target) for target in sorted(old_targets - new_targets)]
+    changes += [Change(None, "added", target) for target in sorted(new_targets - old_targets)]
     still_built = {(image.module, image.target) for image in new.images}
     layouts = _Layouts()
-    changes = []
     for before, after in _pairs(old.kernels, new.kernels):
         if before and after:
             changes += _signature_changes(before, after, layouts)
-            changes += _target_changes(before, after, still_built)
+            changes += _target_changes(before, after, old_targets & new_targets, still_built)
         elif before:
             changes.append(Change(before.label, "removed", breaking=True))
         elif after:
@@ -142,17 +144,19 @@ def _takes_other_arguments(was: KernelInfo, now: KernelInfo, layouts: _Layouts) 
     return any(old and new and old != new for old, new in dtypes)
 
 
-def _target_changes(before: Match, after: Match, still_built: set[tuple[str | None, Target]]) -> Iterator[Change]:
+def _target_changes(
+    before: Match, after: Match, common: set[Target], still_built: set[tuple[str | None, Target]]
+) -> Iterator[Change]:
     old, new = _by_target(before), _by_target(after)
     for image, _ in before.holders:
-        if image.target not in new:
+        if image.target not in new and image.target in common:
             # To stop building a target is a decision; for one kernel to vanish from it is a removal.
             yield Change(after.label, "removed", image.target, breaking=(image.module, image.target) in still_built)
     for target, now in new.items():
         was = old.get(target)
-        if was is None:
+        if was is None and target in common:
             yield Change(after.label, "added", target)
-        else:
+        elif was is not None:
             for figure in _FIGURES:
                 if getattr(was, figure) != getattr(now, figure):
                     yield Change(after.label, figure, target, getattr(was, figure), getattr(now, figure))
@@ -160,10 +164,14 @@ def _target_changes(before: Match, after: Match, still_built: set[tuple[str | No
 
 
 def _spill_change(label: str, was: KernelInfo | None, now: KernelInfo) -> Iterator[Change]:
-    old, new = was.spill_bytes if was else 0, now.spill_bytes
-    if old != new and not now.target.virtual:
-        is_worse = old == 0 or (old is not None and new is not None and new > old)
-        yield Change(label, "spill_bytes", now.target, old, new, is_worse)
+    old, new = _spilled(was) if was else 0, _spilled(now)
+    if old != new and (was or now.spills):
+        grew = isinstance(old, int) and isinstance(new, int) and new > old
+        yield Change(label, "spill_bytes", now.target, old, new, grew or (old == 0 and now.spills))
+
+
+def _spilled(info: KernelInfo) -> Figure:
+    return "yes" if info.spills and info.spill_bytes is None else info.spill_bytes
 
 
 def _by_target(match: Match) -> dict[Target, KernelInfo]:

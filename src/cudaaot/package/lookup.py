@@ -35,6 +35,15 @@ def variant_text(value: object) -> str:
 
 def find_kernel(archive: Archive, query: str, keywords: Mapping[str, object] | None = None) -> Match:
     """`query` is `[module/[source/]]name[<arguments>][(parameter types)]`, or a symbol."""
+    matches = find_kernels(archive, query, keywords)
+    if len(matches) > 1:
+        listed = [match.label for match in matches]
+        raise KernelLookupError(f'"{query}" matches {len(matches)} kernels; ask for one of:{_list(listed)}')
+    return matches[0]
+
+
+def find_kernels(archive: Archive, query: str, keywords: Mapping[str, object] | None = None) -> list[Match]:
+    """Every variant and overload that matches equally well: at least one."""
     place, name, params = _split(query)
     wanted = _wanted(keywords)
     # A hint that spares parsing thousands of variants: the longest word of each value, and the name.
@@ -47,11 +56,8 @@ def find_kernel(archive: Archive, query: str, keywords: Mapping[str, object] | N
             and symbol in (None, match.holders[0][1].symbol)
             and (params is None or params in _param_spellings(match))
         )
-        if len(matches) == 1:
-            return matches[0]
         if matches:
-            listed = [match.label for match in _spelled(matches)]
-            raise KernelLookupError(f'"{query}" matches {len(matches)} kernels; ask for one of:{_list(listed)}')
+            return _spelled(matches)
     raise _unknown(archive, "kernel", query, wanted)
 
 

@@ -49,6 +49,7 @@ def encode(images: Sequence[Image]) -> Json:
             symbol=info.symbol,
             params=signatures.setdefault(info.params, len(signatures)),
             aliases=[[alias.name, dict(alias.variant)] for alias in info.aliases],
+            marks_spills=info.marks_spills or None,
             **{key: getattr(info, key) for key in _FIGURES},
             **{key: list(getattr(info, key) or ()) for key in _SHAPES},
         )
@@ -167,6 +168,7 @@ def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]]) -> Ima
 
 def _kernel(row: Json, target: Target, params: list[tuple[Param, ...]]) -> KernelInfo:
     figures: Json = {key: _count(row[key]) for key in _FIGURES if key in row}
+    figures["marks_spills"] = bool(row.get("marks_spills"))
     for key in _SHAPES:
         if key in row:
             x, y, z = map(_count, row[key])

@@ -49,6 +49,10 @@ class Archive:
         try:
             with self._reading("the ZIP directory"):
                 self._zip = zipfile.ZipFile(self._file)
+                # Some versions of zipfile take a file that ends within its comment.
+                self._file.seek(-len(self._zip.comment) - 2, os.SEEK_END)
+                if int.from_bytes(self._file.read(2), "little") != len(self._zip.comment):
+                    raise ValueError("it is cut short")
             self._file.most = 2 * layout.MAX_IMAGE_BYTES
             self.format, self.name, self.version, self._count = self._index()
         except BaseException:
@@ -139,14 +143,15 @@ class Archive:
 
     def verify(self) -> list[Image]:
         """Check every byte of the file, and return its images."""
-        with self._reading("the whole file"), self._lock:
-            end = max(0, self._file.size - layout.DIGEST_CHARS)
-            if digest_before(self._file, end) != self._file.read():
-                raise ValueError("it does not match the SHA-256 in its ZIP comment")
         images = self.images()
         self.names()
         for image in {(image.sha256, image.size): image for image in images}.values():
             self._check(image, self._stored(image))
+        with self._reading("the whole file"), self._lock:
+            if not self._zip.comment.startswith(layout.SEAL):
+                raise ValueError("its ZIP comment holds no SHA-256, as if another tool had repacked it")
+            if digest_before(self._file, self._file.size - layout.DIGEST_CHARS) != self._file.read():
+                raise ValueError("it does not match the SHA-256 in its ZIP comment")
         return images
 
     @cached_property
@@ -162,9 +167,9 @@ class Archive:
             return zstd.dictionary(content)
 
     def _stored(self, image: Image) -> bytes:
-        # zstd adds at most a few bytes to each block of data that it cannot shrink.
-        most = min(image.size, layout.MAX_IMAGE_BYTES) * 101 // 100 + 1024
-        return self._member(layout.image_member(image.sha256), most, deflated=False)
+        # A frame is barely larger than its image at worst, and ZIP does not compress it again.
+        most = min(image.size * 101 // 100 + 1024, self._file.size)
+        return self._member(layout.image_member(image.sha256), most)
 
     def _check(self, image: Image, frame: bytes, kept: list[bytes] | None = None) -> None:
         dictionary = self._dictionary if image.size <= layout.SMALL_IMAGE_BYTES else None
@@ -178,7 +183,7 @@ class Archive:
             if digest.hexdigest() != image.sha256:
                 raise ValueError("it does not match its SHA-256")
 
-    def _member(self, member: str, limit: int, *, deflated: bool = True) -> bytes:
+    def _member(self, member: str, limit: int) -> bytes:
         if self._file.closed:
             raise PackageError(f"{self.label} is closed")
         with self._reading(member), self._lock:
@@ -187,7 +192,7 @@ class Archive:
             except KeyError:
                 raise ValueError("it is missing") from None
             limits.check("its size", info.file_size, limit)
-            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED if deflated else None):
+            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("its compression method is not one of the format's")
             with self._zip.open(info) as file:
                 return file.read(info.file_size + 1)

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+from samples import FLOAT, INT, cubin_of, image, kernel, package, pointer, saved
+
+from cudaaot.package.contents import open_contents
+from cudaaot.package.diff import compare
+from cudaaot.signature import Field, Type
+
+
+@pytest.fixture
+def changes(tmp_path):
+    def between(old, new):
+        old, new = (side if isinstance(side, bytes) else package(*side) for side in (old, new))
+        with open_contents(saved(tmp_path / "old", old)) as a, open_contents(saved(tmp_path / "new", new)) as b:
+            return [(c.kernel, c.what, c.target and str(c.target), c.breaking) for c in compare(a, b)]
+
+    return between
+
+
+def on(targets, *kernels, **labels):
+    return [image(target, *kernels, **labels) for target in targets.split()]
+
+
+def struct(*types):
+    return Type("S", "struct", 8, 4, fields=tuple(Field(f"f{at}", type_, 4 * at) for at, type_ in enumerate(types)))
+
+
+def test_moving_a_kernel_to_another_file_or_module_changes_nothing(changes):
+    assert changes(on("sm_80", kernel("k", INT)), on("sm_80", kernel("k", INT), module="b", source="b.cu")) == []
+
+
+def test_a_removed_kernel_breaks_and_an_added_one_does_not(changes):
+    assert changes(on("sm_80", kernel("a")), on("sm_80", kernel("b"))) == [
+        ("a", "removed", None, True),
+        ("b", "added", None, False),
+    ]
+
+
+def test_a_dropped_target_is_one_change_but_a_kernel_that_vanishes_from_one_breaks(changes):
+    old = on("sm_80 sm_90", kernel("a"), kernel("b"))
+    assert changes(old, on("sm_90", kernel("a"), kernel("b"))) == [(None, "removed", "sm_80", False)]
+    assert changes(old, on("sm_80", kernel("a")) + old[1:]) == [("b", "removed", "sm_80", True)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaking"),
+    [
+        ((INT,), (FLOAT,), True),
+        ((INT,), (INT, INT), True),
+        ((pointer(replace(FLOAT, const=True)),), (pointer(FLOAT),), True),
+        ((struct(INT, FLOAT),), (struct(FLOAT, INT),), True),
+        ((INT,), (replace(INT, name="int32_t"),), False),
+        ((INT,), (replace(INT, name="const int", const=True),), False),
+    ],
+)
+def test_a_signature_breaks_if_it_takes_other_arguments(changes, old, new, breaking):
+    sides = (on("sm_80 sm_90", kernel("k", *types)) for types in (old, new))
+    assert changes(*sides) == [("k", "signature", None, breaking)]
+
+
+def test_overloads_are_paired_by_their_parameters(changes):
+    old, new = on("sm_80", kernel("k", INT), kernel("k", FLOAT)), on("sm_80", kernel("k", FLOAT))
+    assert changes(old, new) == [("k(int)", "removed", None, True)]
+
+
+@pytest.mark.parametrize(("old", "new", "breaking"), [(0, 8, True), (8, 16, True), (16, 8, False), (8, 0, False)])
+def test_only_more_spilling_breaks(changes, old, new, breaking):
+    sides = (on("sm_80", kernel("k", spill_bytes=spilled)) for spilled in (old, new))
+    assert changes(*sides) == [("k", "spill_bytes", "sm_80", breaking)]
+
+
+def test_a_new_kernel_that_spills_breaks(changes):
+    assert ("b", "spill_bytes", "sm_80", True) in changes(on("sm_80"), on("sm_80", kernel("b", spill_bytes=4)))
+
+
+def test_other_resources_are_reported_and_do_not_break(changes):
+    sides = (on("sm_80", kernel("k", registers=n, shared_bytes=n)) for n in (16, 32))
+    assert changes(*sides) == [("k", "registers", "sm_80", False), ("k", "shared_bytes", "sm_80", False)]
+
+
+def test_bare_cubins_are_compared_by_the_types_in_their_symbols(changes):
+    old, new = (cubin_of(f"__global__ void k({type_}*) {{}}") for type_ in ("int", "float"))
+    assert changes(old, new) == [("k", "signature", None, True)]

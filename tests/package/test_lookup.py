@@ -1,0 +1,138 @@
+import pytest
+from samples import FLOAT, INT, cubin_of, image, kernel, package, pointer
+
+from cudaaot.errors import KernelLookupError
+from cudaaot.image import Alias, Variable
+from cudaaot.package.bare import open_archive
+from cudaaot.package.lookup import all_kernels, find_kernel, find_kernels, find_variable
+from cudaaot.package.reader import Archive
+
+
+def reduce(type_, block):
+    variant = (("BLOCK", str(block)), ("T", type_))
+    return kernel(f"reduce<{type_}, {block}u>", aliases=(Alias(f"reduce<{type_},{block}>", variant),))
+
+
+def variable(name):
+    return (Variable(name, name, "global", 4),)
+
+
+REDUCTIONS = [reduce(type_, block) for type_ in ("float", "unsigned int") for block in (128, 1280)]
+IMAGES = [
+    image("sm_80", kernel("ops::fill"), kernel("ops::pad<float, 8>"), kernel("ops::copy"), kernel("copy")),
+    image("sm_80", kernel("a::twin"), kernel("b::twin"), source="twins.cu", variables=variable("a::count")),
+    image("sm_80", kernel("scale", pointer(FLOAT)), kernel("scale", pointer(INT), INT), source="overloads.cu"),
+    image("sm_80", kernel("step"), source="ops/one.cu", variables=variable("state")),
+    image("sm_80", kernel("step"), source="ops/two.cu", variables=variable("state")),
+    image("sm_80", kernel("step"), module="other"),
+    image("sm_80", kernel("gemm", INT), module="ampere"),
+    image("sm_90a", kernel("impl<int>", FLOAT, aliases=(Alias("gemm"),)), module="hopper"),
+    *(image(target, *REDUCTIONS, module="reduce") for target in ("sm_80", "sm_90")),
+    *(image("sm_80", kernel("tiled"), module="tiled", variant=(("FAST", fast),)) for fast in ("true", "false")),
+    image("sm_80", kernel("tiled"), module="plain"),
+]
+
+
+@pytest.fixture(scope="module")
+def archive():
+    return Archive(package(*IMAGES))
+
+
+def places(match):
+    return [(each.module, each.source, each.variant, str(each.target), info.symbol) for each, info in match.holders]
+
+
+def failure(find, *arguments):
+    with pytest.raises(KernelLookupError) as caught:
+        find(*arguments)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("query", "keywords", "name"),
+    [
+        ("fill", {}, "ops::fill"),
+        ("ops::fill", {}, "ops::fill"),
+        (" ::ops :: fill ", {}, "ops::fill"),
+        ("copy", {}, "copy"),
+        ("pad", {}, "ops::pad<float, 8>"),
+        ("pad<float,8>", {}, "ops::pad<float, 8>"),
+        ("ops::pad < float , 8 >", {}, "ops::pad<float, 8>"),
+        ("reduce<float, 128>", {}, "reduce<float, 128u>"),
+        ("reduce", {"T": "unsigned  int", "BLOCK": 128}, "reduce<unsigned int, 128u>"),
+        ("impl", {}, "impl<int>"),
+    ],
+)
+def test_spellings_of_a_name(archive, query, keywords, name):
+    assert {info.name for _, info in find_kernel(archive, query, keywords).holders} == {name}
+
+
+def test_namesakes_with_disjoint_targets_are_one_kernel(archive):
+    assert [each.module for each, _ in find_kernel(archive, "gemm").holders] == ["ampere", "hopper"]
+
+
+def test_all_the_variants_of_a_name(archive):
+    found = [dict(match.variant)["BLOCK"] for match in find_kernels(archive, "reduce", {"T": "float"})]
+    assert found == ["128", "1280"]
+
+
+def test_a_boolean_keyword(archive):
+    assert find_kernel(archive, "tiled", {"FAST": False}).holders[0][0].variant == (("FAST", "false"),)
+
+
+@pytest.mark.parametrize("query", ["scale(int*,int)", "scale(int * p0, int p1)", "m/overloads.cu/scale(int*, int)"])
+def test_an_overload_is_found_by_its_parameters(archive, query):
+    assert len(find_kernel(archive, query).holders[0][1].params) == 2
+
+
+@pytest.mark.parametrize(
+    ("query", "keywords", "listed"),
+    [
+        ("twin", {}, ["a::twin", "b::twin"]),
+        ("scale", {}, ["scale(float*)", "scale(int*, int)"]),
+        ("step", {}, ["m/ops/one.cu/step", "m/ops/two.cu/step", "other/step"]),
+        ("tiled", {}, ["plain/tiled", "tiled  (FAST=false)", "tiled  (FAST=true)"]),
+        (
+            "reduce",
+            {"T": "float"},
+            ["reduce<float, 1280u>  (BLOCK=1280, T=float)", "reduce<float, 128u>  (BLOCK=128, T=float)"],
+        ),
+    ],
+)
+def test_an_ambiguous_name_lists_a_spelling_for_each_match(archive, query, keywords, listed):
+    assert sorted(failure(find_kernel, archive, query, keywords).split("\n  ")[1:]) == listed
+
+
+def test_each_kernels_spelling_finds_it_and_no_other(archive):
+    kernels = all_kernels(archive)
+    assert len(kernels) == 19
+    for match in kernels:
+        assert places(find_kernel(archive, match.spelling, dict(match.variant))) == places(match)
+
+
+@pytest.mark.parametrize(
+    ("query", "keywords", "hint"),
+    [
+        ("fil", {}, 'demo has no kernel "fil"; did you mean "fill"?'),
+        ("reduce", {"T": "double"}, "with T=double; it has:\n  reduce<float,128"),
+        ("scale(double*)", {}, "it has:\n  m/overloads.cu/scale(float*)"),
+        ("wrong/fill", {}, "it has:\n  m/k.cu/ops::fill()"),
+        ("", {}, "it has:\n  copy\n  fill"),
+    ],
+)
+def test_an_unknown_name_shows_what_there_is(archive, query, keywords, hint):
+    assert hint in failure(find_kernel, archive, query, keywords)
+
+
+def test_overloads_in_a_bare_cubin_are_told_apart_by_their_symbols():
+    archive = open_archive(cubin_of("__global__ void f(int*) {} __global__ void f(float*) {}"))
+    assert sorted(failure(find_kernel, archive, "f").split()[-2:]) == ["_Z1fPf", "_Z1fPi"]
+    for query in ("_Z1fPi", "f(int*)"):
+        assert find_kernel(archive, query).holders[0][1].symbol == "_Z1fPi"
+
+
+def test_variables_are_found_like_kernels(archive):
+    assert [found.name for _, found in find_variable(archive, "count")] == ["a::count"]
+    assert [each.source for each, _ in find_variable(archive, "m/ops/two.cu/state")] == ["ops/two.cu"]
+    assert "m/ops/one.cu/state\n  m/ops/two.cu/state" in failure(find_variable, archive, "state")
+    assert 'no variable "fill"' in failure(find_variable, archive, "fill")
