@@ -11,13 +11,13 @@ namespace ops {
 template <class T, int N> struct Tile { T data[N]; using Element = T; };
 template <class... T> struct List {};
 template <class T, int N> __global__ void pad(T*, Tile<T, N>, typename Tile<T, N>::Element) {}
-template <class... T> __global__ void many(const T*...) {}
+template <class... T> __global__ void many(const List<T*>*...) {}
 template <unsigned A, long long B, bool C, char D, Mode E> __global__ void values() {}
 template <template <class, int> class Box> __global__ void boxed(Box<short, 2>) {}
-template <class T> __global__ void any(T) {}
+template <class T> __global__ void any(T, const T*) {}
 }
 __global__ void qualified(const volatile float* const*, unsigned char (*)[4][2], int (*)(double, void*)) {}
-template <class T> __device__ void* make(T, int) {
+template <class T> __device__ void* make(const T&, int) {
     auto lambda = [](float, T*) {};
     return (void*)ops::any<decltype(lambda)>;
 }

@@ -76,6 +76,13 @@ def test_all_the_variants_of_a_name(archive):
     assert found == ["128", "1280"]
 
 
+def test_one_variant_among_hundreds():
+    archive = Archive(package(image("sm_80", *(reduce("float", block) for block in range(300)))))
+    assert find_kernel(archive, "reduce", {"T": "float", "BLOCK": 1}).name == "reduce<float, 1u>"
+    assert find_kernel(archive, "reduce<float,299>").variant == (("BLOCK", "299"), ("T", "float"))
+    assert len(find_kernels(archive, "reduce")) == 300
+
+
 def test_a_boolean_keyword(archive):
     assert find_kernel(archive, "tiled", {"FAST": False}).holders[0][0].variant == (("FAST", "false"),)
 

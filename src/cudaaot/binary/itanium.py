@@ -11,6 +11,7 @@ from typing import NamedTuple
 # How much text a symbol may spell out, counting every part that it can refer back to.
 _ROOM_PER_CHARACTER = 2_000
 _MOST_ROOM = 8 << 20
+_ROOM_PER_PART = 100
 
 _BUILTINS = {
     "v": "void", "w": "wchar_t", "b": "bool", "c": "char", "a": "signed char", "h": "unsigned char",
@@ -71,7 +72,7 @@ def parse(symbol: str, *, params: bool) -> Declaration | None:
 
 
 def _flat(texts: list[_Text]) -> list[str]:
-    return [text.left + text.right for text in texts if text.left]
+    return [part.left + part.right for text in texts for part in text.pack or (text,) if part.left]
 
 
 def _pack(texts: list[_Text]) -> _Text:
@@ -92,8 +93,12 @@ class _Parser:
     def __init__(self, symbol: str) -> None:
         self.symbol = symbol + "."  # so that a look at the next character always finds one
         self.at = len("_Z")
-        self.seen: list[_Text] = []  # what S_, S0_, ... refer to
+        # What S_, S0_, ... refer to, and where it starts if it depends on template parameters.
+        self.seen: list[tuple[_Text, int | None]] = []
         self.bound: list[_Text] = []  # what T_, T0_, ... refer to
+        self.parameters_read = 0
+        self.pack_length: int | None = None  # of the last pack that a template parameter stood for
+        self.pack_position: int | None = None  # while a pack is being expanded
         self.in_lambda = False
         self.member_qualifiers = ""
         self.is_constructor = False
@@ -129,17 +134,16 @@ class _Parser:
         return texts
 
     def spend(self, text: _Text) -> _Text:
-        self.room -= len(text.left) + len(text.right) + 64 * len(text.pack or ())
+        self.room -= _ROOM_PER_PART + len(text.left) + len(text.right)
         if self.room < 0:
             raise _UnreadableError
         return text
 
-    def remember(self, text: _Text) -> _Text:
-        self.seen.append(self.spend(text))
+    def remember(self, text: _Text, start: int | None = None) -> _Text:
+        self.seen.append((self.spend(text), start))
         return text
 
     def encoding(self) -> Declaration:
-        self.member_qualifiers, self.is_constructor = "", False
         name = self.name(binds=True)
         qualifiers = self.member_qualifiers
         # Only a template spells out its return type.
@@ -162,6 +166,8 @@ class _Parser:
         if self.symbol[self.at] == "I":
             self.remember(_Text(name))
             name += self.template_arguments(binds)
+        if binds:
+            self.member_qualifiers, self.is_constructor = "", False
         return name
 
     def nested_name(self, binds: bool) -> str:
@@ -171,6 +177,7 @@ class _Parser:
         while (kind := self.symbol[self.at]) != "E":
             if kind == "S":
                 name = "std" if self.take("St") else self.substitution().left
+                last = name.partition("<")[0].rpartition("::")[2]
                 continue
             if kind == "M":  # the variable whose initialiser holds a lambda
                 self.at += 1
@@ -248,12 +255,21 @@ class _Parser:
         if (code := self.symbol[self.at]) in _STANDARD:
             self.at += 1
             return _Text(_STANDARD[code])
-        return self.spend(self.seen[self.ordinal(_SEQUENCE, 36)])
+        text, start = self.seen[self.ordinal(_SEQUENCE, 36)]
+        return self.spend(text) if start is None else self.type_again(start)
 
     def template_parameter(self) -> _Text:
         self.at += 1
+        self.parameters_read += 1
         position = self.ordinal()
-        return _Text(f"auto:{position + 1}") if self.in_lambda else self.spend(self.bound[position])
+        if self.in_lambda:
+            return _Text(f"auto:{position + 1}")
+        text = self.bound[position]
+        if text.pack is not None:
+            self.pack_length = len(text.pack)
+            if self.pack_position is not None:
+                text = text.pack[self.pack_position]
+        return self.spend(text)
 
     def template_arguments(self, binds: bool = False) -> str:
         self.at += 1
@@ -281,25 +297,39 @@ class _Parser:
         if code in _BUILTINS:
             self.at += len(code)
             return _Text(_BUILTINS[code])
+        start, parameters_read = self.at, self.parameters_read
         if kind in "NZ123456789" or code == "St":
-            return self.remember(_Text(self.name()))
-        if kind not in "ST":
-            return self.remember(self.compound_type())
-        text = self.substitution() if kind == "S" else self.remember(self.template_parameter())
-        if self.symbol[self.at] == "I":
-            return self.remember(_Text(text.left + self.template_arguments()))
+            text = _Text(self.name())
+        elif kind not in "ST":
+            text = self.compound_type()
+        else:
+            text = self.substitution() if kind == "S" else self.remember(self.template_parameter(), start)
+            if self.symbol[self.at] != "I":
+                return text
+            text = _Text(text.left + self.template_arguments())
+        return self.remember(text, start if self.parameters_read > parameters_read else None)
+
+    def type_again(self, start: int) -> _Text:
+        """An earlier type, with what its template parameters stand for now."""
+        at, seen = self.at, len(self.seen)
+        self.at = start
+        text = self.type()
+        self.room -= _ROOM_PER_PART * (self.at - start)
+        self.at = at
+        del self.seen[seen:]
         return text
 
     def compound_type(self) -> _Text:
         kind = self.symbol[self.at]
         if kind in _INDIRECTIONS:
             self.at += 1
-            return self.modified(lambda text: _indirect(text, _INDIRECTIONS[kind]))
+            return _indirect(self.type(), _INDIRECTIONS[kind])
         if qualifiers := self.qualifiers():
             if self.symbol[self.at] == "F":
                 function = self.compound_type()
                 return _Text(function.left, function.right + qualifiers)
-            return self.modified(lambda text: _Text(text.left.removesuffix(qualifiers) + qualifiers, text.right))
+            text = self.type()
+            return _Text(text.left.removesuffix(qualifiers) + qualifiers, text.right)
         if self.take("F"):
             self.take("Y")
             result = self.type()
@@ -307,21 +337,27 @@ class _Parser:
         if self.take("A"):
             length = self.match(_DIGITS) or ("" if self.symbol[self.at] == "_" else self.expression().left)
             self.expect("_")
-            return self.modified(lambda text: _Text(text.left, f" [{length}]{text.right.lstrip()}"))
+            text = self.type()
+            return _Text(text.left, f" [{length}]{text.right.lstrip()}")
         if self.take("M"):
-            owner = self.type().left
-            return self.modified(lambda text: _indirect(text, f"{'' if text.right else ' '}{owner}::*"))
+            owner, text = self.type().left, self.type()
+            return _indirect(text, f"{'' if text.right else ' '}{owner}::*")
         if self.take("Dp"):
-            expansion = self.type()
-            return expansion if expansion.pack is not None else _Text(f"{expansion.left}{expansion.right}...")
+            return self.pack_expansion()
         if self.take("u"):
             return _Text(self.source_name())
         return _Text(self.decltype())
 
-    def modified(self, modify: Callable[[_Text], _Text]) -> _Text:
-        """The next type, or each type of the next pack, with a pointer, qualifier or extent added."""
-        text = self.type()
-        return modify(text) if text.pack is None else _pack([self.spend(modify(each)) for each in text.pack])
+    def pack_expansion(self) -> _Text:
+        start, outer = self.at, self.pack_position
+        self.pack_length = self.pack_position = None
+        self.type()
+        texts = []
+        for position in range(self.pack_length or 0):
+            self.pack_position = position
+            texts.append(self.type_again(start))
+        self.pack_position = outer
+        return _pack(texts)
 
     def decltype(self) -> str:
         if not (self.take("Dt") or self.take("DT")):

@@ -13,7 +13,7 @@ from cudaaot.package.contents import open_contents
 from cudaaot.package.diff import Change, Figure, compare
 
 # GitHub takes 65,536 characters in a comment.
-_MOST_MARKDOWN_ROWS = 80
+_MOST_MARKDOWN_CHARS = 60_000
 _MOST_MARKDOWN_CELL = 240
 
 
@@ -84,15 +84,19 @@ def _show_markdown(summary: str, changes: Sequence[Change]) -> None:
     click.echo(f"**Kernels: {summary}**")
     if changes:
         click.echo("\n| kernel | target | change | old | new |\n|---|---|---|---|---|")
-    for change in changes[:_MOST_MARKDOWN_ROWS]:
+    room = _MOST_MARKDOWN_CHARS
+    for shown, change in enumerate(changes):
         what = f"**{_what(change)} (breaking)**" if change.breaking else _what(change)
         old, new = (
             _code(str(v)) if change.what == "signature" else _figure(change, v) for v in (change.old, change.new)
         )
         kernel = "all" if change.kernel is None else _code(change.kernel)
-        click.echo(f"| {kernel} | {change.target or 'all'} | {what} | {old} | {new} |")
-    if len(changes) > _MOST_MARKDOWN_ROWS:
-        click.echo(f"\nAnd {len(changes) - _MOST_MARKDOWN_ROWS:,} more.")
+        row = f"| {kernel} | {change.target or 'all'} | {what} | {old} | {new} |"
+        room -= len(row) + 1
+        if room < 0:
+            click.echo(f"\nAnd {len(changes) - shown:,} more.")
+            break
+        click.echo(row)
 
 
 def _code(text: str) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from cudaaot.errors import KernelLookupError
 from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant, describe_variant
+from cudaaot.package.name_table import Name
 from cudaaot.package.names import canonical, stem
-from cudaaot.package.reader import Archive, Name
+from cudaaot.package.reader import Archive
 
 _MOST_LISTED = 20
 

@@ -3,6 +3,7 @@
 Types and parameter lists stand in tables, since the targets of one source nearly always share them.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
@@ -22,6 +23,16 @@ _SHAPES = ("required_block", "required_cluster")
 _LABELS = ("module", "source", "compiler", "assembler", "ptx_version")
 _KINDS = get_args(Kind)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+def json_bytes(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def parse_json(text: bytes) -> Any:
+    if 2 * len(text) > layout.MAX_JSON_WEIGHT:  # no character weighs more than two
+        limits.check("the weight of its JSON", layout.json_weight(text), layout.MAX_JSON_WEIGHT)
+    return json.loads(text.decode())
 
 
 def encode(images: Sequence[Image]) -> Json:

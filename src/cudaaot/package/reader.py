@@ -9,12 +9,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from cudaaot.binary import limits, zstd
 from cudaaot.errors import PackageError
-from cudaaot.image import Image, Variant
-from cudaaot.package import compression, layout, metadata
+from cudaaot.image import Image
+from cudaaot.package import compression, layout, metadata, name_table
+from cudaaot.package.name_table import Name
 from cudaaot.package.source import Source, open_regular
 from cudaaot.package.writer import digest_before
 
@@ -25,16 +25,6 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, Runtim
 
 # An image above this size is checked before it is held, so that a damaged one costs little memory.
 _HELD_ON_TRUST = 32 << 20
-_ROWS_AT_ONCE = 500
-
-
-class Name(NamedTuple):
-    """A row of the name table: metadata file `number` has a kernel or variable of this canonical name."""
-
-    name: str
-    kind: str
-    number: int
-    variant: Variant
 
 
 class Archive:
@@ -105,26 +95,13 @@ class Archive:
         member = layout.metadata_member(number)
         data = self._member(member, layout.MAX_METADATA_BYTES)
         with self._reading(member):
-            return self._metadata.setdefault(number, metadata.decode(_parse(data)))
+            return self._metadata.setdefault(number, metadata.decode(metadata.parse_json(data)))
 
     def names(self, stem: str | None = None, mentioning: tuple[str, ...] = ()) -> list[Name]:
-        """The name table's rows: all, or those of one stem whose text has each of `mentioning`.
-
-        Rows are sorted, so one stem's are adjacent, and only those that may match are parsed.
-        """
+        """The name table's rows: all, or those of one stem whose text has each of `mentioning`."""
         table = self._name_table
-        if stem is not None:
-            start = f"\n[{json.dumps(stem)},".encode()
-            first = table.find(start)
-            table = table[first : table.find(b"\n", table.rfind(start) + 1)] if first >= 0 else b""
         with self._reading(layout.NAMES):
-            limits.check("the number of rows", table.count(b"\n") - 1, layout.MAX_NAMES)
-            lines = table.strip(b"\n").split(b"\n")
-            for text in mentioning:
-                needle = json.dumps(text)[1:-1].encode()
-                lines = [line for line in lines if needle in line]
-            batches = (b",".join(lines[at : at + _ROWS_AT_ONCE]) for at in range(0, len(lines), _ROWS_AT_ONCE))
-            return [_name(row) for batch in batches for row in _parse(b"[%b]" % batch)]
+            return name_table.search(table, stem, mentioning)
 
     def frame(self, image: Image) -> bytes:
         """The image as one zstd frame that needs no dictionary, not always checked against its SHA-256."""
@@ -156,7 +133,7 @@ class Archive:
 
     @cached_property
     def _name_table(self) -> bytes:
-        return b"\n" + self._member(layout.NAMES, layout.MAX_NAMES_BYTES)
+        return self._member(layout.NAMES, layout.MAX_NAMES_BYTES)
 
     @cached_property
     def _dictionary(self) -> zstd.Dictionary | None:
@@ -202,17 +179,4 @@ class Archive:
         try:
             yield
         except _DAMAGE as error:
-            raise PackageError(f"{self.label} is damaged, or no cudaaot package: {part}: {error}") from None
-
-
-def _parse(text: bytes) -> Any:
-    if 2 * len(text) > layout.MAX_JSON_WEIGHT:
-        limits.check("the weight of its JSON", layout.json_weight(text), layout.MAX_JSON_WEIGHT)
-    return json.loads(text.decode())
-
-
-def _name(row: Any) -> Name:
-    match row:
-        case [_, str(name), str(kind), int(number), dict(variant), *_] if all(type(v) is str for v in variant.values()):
-            return Name(name, kind, number, metadata.decode_variant(variant))
-    raise ValueError("a row is malformed")
+            raise PackageError(f"{self.label} is damaged, or no cudaaot package: {part}: {error!s:.200}") from None

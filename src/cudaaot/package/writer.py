@@ -2,16 +2,14 @@
 
 import hashlib
 import io
-import json
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Sequence
+from typing import BinaryIO
 
 from cudaaot.binary import limits, zstd
 from cudaaot.errors import BuildError, PackageError
 from cudaaot.image import Image
-from cudaaot.package import layout, metadata
-from cudaaot.package.names import canonical, stem
+from cudaaot.package import layout, metadata, name_table
 from cudaaot.package.source import Source
 
 # Most of a small cubin is the same in all of its target. With this many, sharing that is worth a dictionary.
@@ -32,7 +30,9 @@ def write_package(
     _check("the number of images", sum(map(len, groups)), layout.MAX_IMAGES)
 
     with zipfile.ZipFile(file, "w") as archive:
-        index = _json({"format": layout.FORMAT, "name": name, "version": version, "metadata": len(groups)})
+        index = metadata.json_bytes(
+            {"format": layout.FORMAT, "name": name, "version": version, "metadata": len(groups)}
+        )
         _check("the size of the package's name and version", len(index), layout.MAX_INDEX_BYTES)
         _add(archive, layout.INDEX, index, zipfile.ZIP_STORED)
         _add(archive, layout.NAMES, _name_table(groups), zipfile.ZIP_DEFLATED)
@@ -90,36 +90,18 @@ def _metadata(images: Sequence[Image]) -> bytes:
         metadata.check_limits(data)
     except PackageError as error:
         raise BuildError(f"{images[0].source} does not fit in a package: {error}") from None
-    text = _json(data)
+    text = metadata.json_bytes(data)
     _check(f"the size of the metadata of {images[0].source}", len(text), layout.MAX_METADATA_BYTES)
     _check(f"the weight of the metadata of {images[0].source}", layout.json_weight(text), layout.MAX_JSON_WEIGHT)
     return text
 
 
 def _name_table(groups: Sequence[Sequence[Image]]) -> bytes:
-    rows = sorted({row for number, group in enumerate(groups) for row in _names(number, group)})
+    rows = sorted({row for number, group in enumerate(groups) for row in name_table.rows_for(number, group)})
     table = b"".join(rows)
     _check("the number of names", len(rows), layout.MAX_NAMES)
     _check("the size of the name table", len(table), layout.MAX_NAMES_BYTES)
     return table
-
-
-def _names(number: int, images: Sequence[Image]) -> Iterator[bytes]:
-    """The rows of the name table: every name by which something in these images can be found."""
-    named = set()
-    for image in images:
-        named |= {("variable", variable.name, image.variant) for variable in image.variables}
-        for kernel in image.kernels:
-            named |= {("kernel", alias.name, alias.variant) for alias in kernel.aliases}
-            variants = {alias.variant for alias in kernel.aliases} or {image.variant}
-            named |= {("kernel", kernel.name, variant) for variant in variants}
-    for kind, name, variant in named:
-        spelling = canonical(name)
-        yield _json([stem(spelling), spelling, kind, number, dict(variant)]) + b"\n"
-
-
-def _json(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def _check(what: str, value: int, limit: int) -> None:
