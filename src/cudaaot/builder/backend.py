@@ -1,0 +1,175 @@
+"""An image job: from its sources to one cubin or PTX, with what that holds."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from cudaaot.binary.cubin import read_cubin
+from cudaaot.binary.ptx import read_ptx
+from cudaaot.builder.frontend import Compiled, Refused, check_text, compile_source
+from cudaaot.builder.job import Job, Output
+from cudaaot.builder.project import CUDA_SUFFIXES
+from cudaaot.builder.stage import Stage
+from cudaaot.builder.tools import Tools
+from cudaaot.errors import PackageError
+from cudaaot.image import Image
+from cudaaot.package.compression import compress
+from cudaaot.package.selection import cuda_for_ptx
+from cudaaot.toolchain import cxx_text, diagnostics, nvjitlink, nvptxcompiler, ptx_cleanup, ptxas
+from cudaaot.toolchain.result import Result
+
+# Kernels that CUB and the device runtime library bring along.
+_NOT_THE_USERS = re.compile(r"cub::.*EmptyKernel<void>|(__nv_static_\w+)?(memcpy|memset)_3d_device<.*|cudaCDP2\w+")
+_DEVICE_RUNTIME = re.compile(rb"\.extern \.func[^;]*?\b(__)?cuda[A-Z]")
+_UNRESOLVED = re.compile(rb"\.extern \.(?:func|global|const)\b(?![^;]*?\b(?:vprintf|malloc|free|__assertfail)\s*\()")
+
+
+def build_image(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Output:
+    warnings = check_text(job)
+    compiled = _compile_all(job, tools, stage, precompile)
+    inputs = [_input(job, name, compiled.get(name), tools, stage) for name in job.sources]
+    relies_on = {name: digest for each in compiled.values() for name, digest in each.relies_on.items()}
+    if job.link:
+        relies_on["nvjitlink"] = tools.optional_identity("nvjitlink") or ""
+    if inputs[0][1] == "ltoir":
+        inputs = [("+".join(job.sources), "ptx", _cleaned(_optimize(job, inputs, tools), job, stage))]
+    declared = [kernel for name, form, code in inputs if form == "ptx" for kernel in _read(name, code).kernels]
+
+    name, form, code = inputs[0]
+    log, assembler = "", None
+    if job.link and (len(inputs) > 1 or form != "ptx" or _UNRESOLVED.search(code)):
+        (code, log), assembler = _link(job, inputs, tools), "nvjitlink"
+    elif form == "ptx":
+        # PTX that is only embedded is assembled too, so that its errors show now and not in the driver.
+        (cubin, log), assembler = _assemble(job, name, code, tools), "nvptxcompiler" if tools.nvptxcompiler else "ptxas"
+        if job.target.virtual:
+            log, assembler = "", None
+        else:
+            code = cubin
+
+    warnings += [warning for each in compiled.values() for warning in each.warnings]
+    warnings += diagnostics.split(diagnostics.without_statistics(log))
+    if job.options.warnings_are_errors and warnings:
+        raise Refused(*warnings, "error: -Werror all-warnings makes these warnings errors")
+    if {"-v", "--verbose"} & set(job.options.assembler):
+        warnings.append(log.strip())
+
+    image = _read(name, code)
+    spills, params = diagnostics.spill_bytes(log), {kernel.symbol: kernel.params for kernel in declared}
+    target = image.target if form == "cubin" and not job.link else job.target
+    kernels = tuple(
+        replace(
+            k, target=target, params=params.get(k.symbol, k.params), spill_bytes=spills.get(k.symbol, k.spill_bytes)
+        )
+        for k in image.kernels
+        if not _NOT_THE_USERS.fullmatch(k.name)
+    )
+    image = replace(
+        image,
+        target=target,
+        kernels=kernels,
+        compiler="+".join(sorted({each.compiler for each in compiled.values()})) or None,
+        assembler=assembler and f"{assembler} {tools.toolkit.version}",
+    )
+    symbols = {kernel: symbol for each in compiled.values() for kernel, symbol in each.symbols.items()}
+    return Output(
+        image,
+        compress(code),
+        tuple(warnings),
+        symbols,
+        {kernel: why for each in compiled.values() for kernel, why in each.rejected.items() if kernel not in symbols},
+        {name: each.nvcc_because for name, each in compiled.items() if each.nvcc_because},
+        relies_on,
+    )
+
+
+def _compile_all(job: Job, tools: Tools, stage: Stage, precompile: bool) -> dict[str, Compiled]:
+    names = [name for name in job.sources if name.lower().endswith(CUDA_SUFFIXES)]
+    # Link-time optimisation drops what its inputs do not use, so it takes all the sources or none.
+    lto = job.link == "lto" and len(names) == len(job.sources)
+    compiled = {name: compile_source(job, name, tools, stage, precompile=precompile, lto=lto) for name in names}
+    by_nvrtc = [name for name in names if compiled[name].compiler.startswith("nvrtc")]
+    if job.link == "lto" and len(by_nvrtc) < len(job.sources):
+        other = next(name for name in job.sources if name not in by_nvrtc)
+        raise Refused(f'{other}: error: link = "lto" takes only sources that NVRTC compiles; use link = "rdc"')
+    return compiled
+
+
+def _input(
+    job: Job, name: str, compiled: Compiled | None, tools: Tools, stage: Stage
+) -> tuple[str, nvjitlink.Form, bytes]:
+    if compiled and job.link == "lto":
+        return name, "ltoir", compiled.code
+    if compiled:
+        return name, "ptx", _cleaned(compiled.code, job, stage)
+    code = Path(name).read_bytes()
+    if name.lower().endswith(".cubin"):
+        return name, "cubin", code
+    _check_ptx(job, name, _read(name, code), tools)
+    return name, "ptx", code
+
+
+def _cleaned(ptx: bytes, job: Job, stage: Stage) -> bytes:
+    @cache
+    def declared() -> set[bytes]:
+        own = [name for name, _ in job.tree.files if not name.startswith(".cudaaot/packages/")]
+        return set().union(*(cxx_text.variable_words(Path(name).read_bytes()) for name in own))
+
+    return ptx_cleanup.relative_paths(ptx_cleanup.prune(ptx, declared), stage.folder, stage.relative)
+
+
+def _read(name: str, code: bytes) -> Image:
+    try:
+        return read_cubin(code) if code.startswith(b"\x7fELF") else read_ptx(code)
+    except PackageError as error:
+        raise Refused(f"{name}: error: {error}") from None
+
+
+def _check_ptx(job: Job, name: str, ptx: Image, tools: Tools) -> None:
+    if (needed := cuda_for_ptx(ptx.ptx_version or "")) > tools.toolkit.release:
+        raise Refused(
+            f"{name}: error: it has .version {ptx.ptx_version}, which came with CUDA {needed[0]}.{needed[1]}, and this "
+            f"toolkit is CUDA {tools.toolkit.version}; upgrade the toolkit, or make the PTX with an older one"
+        )
+    own, wanted = ptx.target, job.target
+    if not own.runs_on(wanted.sm) or (own.suffix == "a" != wanted.suffix) or (own.suffix and not wanted.suffix):
+        raise Refused(
+            f"{name}: error: it has .target {own.as_cubin()}, which cannot be built for {wanted}; give its module "
+            f'targets = ["{own.as_cubin()}"], or make the PTX for {wanted.as_cubin()}'
+        )
+
+
+def _assemble(job: Job, name: str, ptx: bytes, tools: Tools) -> tuple[bytes, str]:
+    asked = [option for option in job.options.assembler if option not in ("-v", "--verbose")]
+    options = [f"--gpu-name={job.target.as_cubin()}", "--verbose", *asked]
+    if tools.nvptxcompiler:
+        result = nvptxcompiler.assemble(str(tools.nvptxcompiler), ptx, options)
+    else:
+        result = ptxas.assemble(tools.toolkit.parts["ptxas"], ptx, options)
+    shown = name if name.lower().endswith(".ptx") else f"{name} as PTX"
+    log = diagnostics.locate_in_ptx(result.log, shown, ptx)
+    if "Unresolved extern" in log and not job.link:
+        log += '\nnote: to call across sources, or to launch from a kernel, set link = "rdc" in the module'
+    return _code(result._replace(log=log)), log
+
+
+def _link(job: Job, inputs: list[tuple[str, nvjitlink.Form, bytes]], tools: Tools) -> tuple[bytes, str]:
+    if any(form == "cubin" or _DEVICE_RUNTIME.search(code) for _, form, code in inputs):
+        library = Path(tools.toolkit.require("cudadevrt", "dynamic parallelism"))
+        inputs = [*inputs, (library.name, "library", library.read_bytes())]
+    options = [f"-arch={job.target}", "-verbose", *(f"-Xptxas={option}" for option in job.options.assembler)]
+    result = nvjitlink.link(tools.toolkit.require("nvjitlink", "a linked module"), inputs, options)
+    return _code(result), result.log
+
+
+def _optimize(job: Job, inputs: list[tuple[str, nvjitlink.Form, bytes]], tools: Tools) -> bytes:
+    options = [f"-arch={job.target}", "-lto", "-ptx"]
+    options += ["-lineinfo"] * ("--generate-line-info" in job.options.front_end)
+    return _code(nvjitlink.link(tools.toolkit.require("nvjitlink", "a linked module"), inputs, options))
+
+
+def _code(result: Result) -> bytes:
+    if result.code is None:
+        raise Refused(*diagnostics.split(diagnostics.without_statistics(result.log)) or [result.log])
+    return result.code

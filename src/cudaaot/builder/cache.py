@@ -1,0 +1,113 @@
+"""The local cache: files named by their keys, each with a checksum of its own.
+
+Nothing is locked. An entry appears by a rename, and one that is missing or damaged is simply made again.
+"""
+
+import hashlib
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaaot.errors import BuildError
+from cudaaot.files import replacing
+
+DEFAULT_LIMIT = 5 * 10**9
+
+# Pruning and clearing touch these folders alone, whatever else the cache's folder holds.
+_FOLDERS = ("entries", "records", "tools")
+_OURS = re.compile(r"[0-9a-f]{64}(\.\w+)?|\.[0-9a-f]{16}\.tmp")
+_ABANDONED_S = 3600
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+
+class Usage(NamedTuple):
+    files: int
+    size: int
+
+
+def seal(data: bytes, key: str = "") -> bytes:
+    """The data behind a checksum, which also covers the key that it is stored under."""
+    return hashlib.sha256(key.encode() + data).digest() + data
+
+
+def unseal(sealed: bytes, key: str = "") -> bytes | None:
+    return sealed[32:] if seal(sealed[32:], key) == sealed else None
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", text.strip().lower())
+    if not match:
+        raise BuildError(f'"{text}" is not a size; write one like 500MB or 20GB')
+    return int(float(match[1]) * (1024 ** list(_UNITS).index(match[2]) if match[3] else _UNITS[match[2]]))
+
+
+def cache_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    if chosen := given or os.environ.get("CUDAAOT_CACHE_DIR"):
+        return Path(chosen).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("cudaaot")
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.limit = parse_size(os.environ.get("CUDAAOT_CACHE_SIZE") or str(DEFAULT_LIMIT))
+        except BuildError as error:
+            raise BuildError(f"CUDAAOT_CACHE_SIZE: {error}") from None
+
+    def record(self, key: str) -> Path:
+        """Where a build keeps something for the next one on this machine."""
+        return self.folder / "records" / key
+
+    def tool(self, key: str) -> Path:
+        return self.folder / "tools" / f"{key}.so"
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            with open(self._entry(key), "rb") as file:
+                data = unseal(file.read(), key)
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(self._entry(key))  # pruning goes by last use
+        return data
+
+    def put(self, key: str, data: bytes) -> None:
+        with replacing(Path(self._entry(key)), durable=False) as file:
+            file.write(seal(data, key))
+
+    def usage(self) -> Usage:
+        files = self._files()
+        return Usage(len(files), sum(size for _, size, _ in files))
+
+    def prune(self, limit: int, *, keep_tools: bool = False) -> Usage:
+        """Remove the files that were used longest ago until the rest fit in `limit` bytes. Returns what went."""
+        files = [file for file in self._files() if not (keep_tools and file[2].endswith(".so"))]
+        excess = sum(size for _, size, _ in files) - limit
+        removed = []
+        for used, size, path in sorted(files):
+            unfinished = path.endswith(".tmp")
+            if time.time() - used > _ABANDONED_S if unfinished else excess > 0:
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+                removed.append(size)
+                excess -= size
+        return Usage(len(removed), sum(removed))
+
+    def _entry(self, key: str) -> str:
+        return f"{self.folder}/entries/{key[:2]}/{key}"
+
+    def _files(self) -> list[tuple[float, int, str]]:
+        files = []
+        for part in _FOLDERS:
+            for folder, _, names in os.walk(self.folder / part):
+                for name in filter(_OURS.fullmatch, names):
+                    with suppress(FileNotFoundError):
+                        status = os.stat(path := os.path.join(folder, name))
+                        files.append((status.st_mtime, status.st_size, path))
+        return files

@@ -1,0 +1,95 @@
+"""From the jobs' results to the package's images, with the checks that need a whole module."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cudaaot.builder.job import Output
+from cudaaot.builder.plan import Task, Unit
+from cudaaot.builder.project import Project
+from cudaaot.builder.scanner import Scanner
+from cudaaot.builder.table import suggestion
+from cudaaot.errors import ManifestError
+from cudaaot.image import Alias, Image, KernelInfo
+from cudaaot.package.names import canonical
+
+
+def collect_images(
+    project: Project, outputs: list[tuple[Task, Output]], scanner: Scanner
+) -> tuple[list[Image], list[str]]:
+    """The images, each with its module, source and aliases, and warnings about sources that gave none."""
+    images = []
+    found: set[tuple[str, str, Alias]] = set()
+    fruitful: set[tuple[str, str]] = set()
+    for (unit, _), output in outputs:
+        aliases: dict[str, list[Alias]] = {}
+        for entry, alias, kernel in _listed(unit, output):
+            aliases.setdefault(kernel.symbol, []).append(alias)
+            found.add((unit.module.name, entry, alias))
+        image = output.image
+        kernels = tuple(
+            replace(k, aliases=tuple(aliases[k.symbol])) if k.symbol in aliases else k for k in image.kernels
+        )
+        if kernels:
+            fruitful.add((unit.module.name, unit.source))
+            images.append(
+                replace(
+                    image, kernels=kernels, module=unit.module.name, source=unit.source, variant=unit.filled.variant
+                )
+            )
+
+    for (unit, _), _ in outputs:
+        for entry, alias in unit.filled.kernels:
+            if (unit.module.name, entry, alias) not in found:
+                raise _no_such_kernel(project, unit, entry, outputs)
+
+    warnings = []
+    barren = {key: task for task, _ in outputs if (key := (task.unit.module.name, task.unit.source)) not in fruitful}
+    for task in barren.values():
+        _refuse_idle_templates(project, task, scanner, others=bool(images))
+        warnings.append(f"{task.unit.source}: warning: no kernels, so it is left out of module {task.unit.module.name}")
+    if not images:
+        names = ", ".join(source for _, source in list(barren)[:5]) or "its sources"
+        raise ManifestError(f"{project.manifest}: there is no __global__ function for these targets in {names}")
+    return images, warnings
+
+
+def _listed(unit: Unit, output: Output) -> Iterator[tuple[str, Alias, KernelInfo]]:
+    """Each entry of `kernels` with the kernels of this image that it names."""
+    if not unit.filled.kernels:
+        return
+    by_symbol = {kernel.symbol: kernel for kernel in output.image.kernels}
+    for entry, alias in unit.filled.kernels:
+        if kernel := by_symbol.get(output.symbols.get(entry, entry)):
+            yield entry, alias, kernel
+            continue
+        wanted = canonical(entry)
+        for kernel in output.image.kernels:
+            name = canonical(kernel.name)
+            if any(f"::{spelling}".endswith(f"::{wanted}") for spelling in (name, name.partition("<")[0])):
+                yield entry, alias, kernel
+
+
+def _no_such_kernel(project: Project, unit: Unit, entry: str, outputs: list[tuple[Task, Output]]) -> ManifestError:
+    own = [output for task, output in outputs if task.unit.module is unit.module]
+    names = sorted({kernel.name for output in own for kernel in output.image.kernels})
+    if reason := next((output.rejected[entry] for output in own if entry in output.rejected), None):
+        fix = f"the compiler says: {reason}"
+    elif names:
+        fix = suggestion(entry, names[:200])
+    else:
+        fix = 'check its spelling; a template needs its namespace and arguments, as in "ops::pad<float, 8>"'
+    return ManifestError(f'{project.manifest}: [modules.{unit.module.name}] kernels: no source has "{entry}"; {fix}')
+
+
+def _refuse_idle_templates(project: Project, task: Task, scanner: Scanner, others: bool) -> None:
+    """A source with no kernel but a template is a mistake in the manifest. So is a header, if nothing else has one."""
+    from cudaaot.toolchain.cxx_text import template_kernels
+
+    for name, digest in task.job.tree.files:
+        if (name in task.job.sources or not others) and (examples := template_kernels(scanner.content(digest))):
+            entries = ", ".join(f'"{example}"' for example in dict.fromkeys(examples))
+            raise ManifestError(
+                f"{project.manifest}: {name} has only kernel templates, and nothing instantiates them. Add a line "
+                f"like this to [modules.{task.unit.module.name}], with the arguments that you need:\n"
+                f"  kernels = [{entries}]"
+            )

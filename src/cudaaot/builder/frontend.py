@@ -1,0 +1,177 @@
+"""One C++ source to PTX or LTO IR: by NVRTC, or by nvcc where NVRTC cannot."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaaot.builder import precompiled
+from cudaaot.builder.job import Failure, Job
+from cudaaot.builder.stage import Stage
+from cudaaot.builder.text import clean_text
+from cudaaot.builder.tools import PRELUDE, STAND_INS, Tools, host_compiler
+from cudaaot.toolchain import cxx_text, diagnostics, nvcc, nvrtc
+from cudaaot.toolchain.result import Result
+
+_REDECLARED = re.compile(rf'"(\w+)"[^\n]*declared at line \d+ of[^\n]*{re.escape(PRELUDE)}')
+# libcu++ defines INT_MAX and its kin again, with the same values. A source may too, as under nvcc it may.
+_REDEFINED = re.compile(rf".*#47-D.*{re.escape(STAND_INS)}")
+_DATED = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
+
+
+class Refused(Exception):
+    """Ends a job with a failure."""
+
+    def __init__(self, *diagnostics: str, absent_header: str | None = None) -> None:
+        self.failure = Failure(diagnostics, absent_header)
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    compiler: str
+    warnings: list[str]
+    symbols: dict[str, str]
+    rejected: dict[str, str]
+    nvcc_because: str | None = None
+    relies_on: dict[str, str] = {}
+
+
+def compile_source(
+    job: Job, name: str, tools: Tools, stage: Stage, *, precompile: bool, lto: bool, more: bytes = b""
+) -> Compiled:
+    """Compile one of the job's sources, with `more` text after it."""
+    text = Path(name).read_bytes()
+    if job.product == "outline":
+        text = cxx_text.without_kernel_bodies(text)
+    text += more
+    options = _shared_options(job, name)
+    because = None
+    if job.compiler != "nvcc":
+        try:
+            return _by_nvrtc(job, name, text, [*options, *["-dlto"] * lto], tools, stage, precompile)
+        except Refused as refusal:
+            failure = refusal.failure
+            if job.compiler == "nvrtc":
+                raise
+        because = diagnostics.first_error("\n".join(failure.diagnostics))
+        if problem := _why_no_nvcc(tools):
+            note = f"note: if {name} has host code, it needs {problem}"
+            raise Refused(*failure.diagnostics, note, absent_header=failure.absent_header)
+    elif problem := _why_no_nvcc(tools):
+        raise Refused(f'{name}: error: compiler = "nvcc" needs {problem}')
+    return _by_nvcc(job, name, text, options, tools, stage)._replace(nvcc_because=because)
+
+
+def _shared_options(job: Job, name: str) -> list[str]:
+    # The seed names anonymous namespaces. It differs by source, so that linked sources do not collide.
+    seed = int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4], "little") >> 1
+    options = [f"--gpu-architecture={job.target.as_ptx()}", f"--frandom-seed={seed}", *job.options.front_end]
+    if job.product != "image":
+        dropped = ("--generate-line-info", "--device-debug", "--disable-warnings", "--dopt", "--Ofast-compile")
+        options = [option for option in options if not option.startswith(dropped)]
+        options += ["--device-debug", "--disable-warnings"]
+    return options + ["--relocatable-device-code=true"] * bool(job.link)
+
+
+def _by_nvrtc(
+    job: Job, name: str, text: bytes, options: list[str], tools: Tools, stage: Stage, precompile: bool
+) -> Compiled:
+    defines = job.defines
+    if precompile:
+        text, defines, extra = precompiled.arrange(job, text, stage.scratch)
+        options += extra
+    options += [f"-I{folder}" for folder in (*job.include, *(place.name for place in stage.system))]
+    options += [f"--pre-include={header}" for header in (f"./{STAND_INS}/{PRELUDE}", *_pre_includes(job))]
+    options += [f"-D{macro}={value}" for macro, value in defines]
+
+    def attempt(kernels: Sequence[str]) -> Result:
+        while True:
+            result = nvrtc.compile_source(tools.toolkit, name, text, options, kernels)
+            clashes = {f"-D__CUDAAOT_OMIT_{word}" for word in _REDECLARED.findall(result.log)} - set(options)
+            if result.code is not None or not clashes:
+                return result
+            options.extend(sorted(clashes))
+
+    return _instantiating(job, f"nvrtc {tools.toolkit.version}", stage, attempt)
+
+
+def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], tools: Tools, stage: Stage) -> Compiled:
+    # Defines go by a file, since nvcc would split their values at commas and hand them to a shell.
+    Path(".cudaaot/defines.h").write_text(
+        "".join(f"#define {macro} {value}\n" for macro, value in job.defines), "utf-8"
+    )
+    options += [
+        f"-I{nvcc.shell_safe(folder)}" for folder in (*job.include, *(place.name for place in stage.system[1:]))
+    ]
+    options += ["-Xcompiler", "-imacros,.cudaaot/defines.h"]
+    options += [f"--pre-include={nvcc.shell_safe(header)}" for header in _pre_includes(job)]
+    options += job.options.nvcc
+    read: list[str] = []
+
+    def attempt(kernels: Sequence[str]) -> Result:
+        result, read[:] = nvcc.compile_source(
+            tools.toolkit.parts["nvcc"], host_compiler() or "", name, text, options, kernels
+        )
+        return result
+
+    compiled = _instantiating(job, f"nvcc {tools.toolkit.version}", stage, attempt)
+    relies_on = {"nvcc": tools.optional_identity("nvcc") or ""}
+    known = {name for name, _ in (*job.tree.files, *job.tree.system)}
+    for path in read:
+        header = os.path.normpath(stage.relative(path))
+        if header not in known and header.startswith(("/", *(place.name for place in stage.system))):
+            relies_on[header] = hashlib.sha256(clean_text(Path(path).read_bytes())).hexdigest()
+    return compiled._replace(relies_on=relies_on)
+
+
+def _instantiating(job: Job, compiler: str, stage: Stage, attempt: Callable[[Sequence[str]], Result]) -> Compiled:
+    """Compile with the job's templates, less those that this source turns out not to have."""
+    kernels, rejected = list(job.kernels), {}
+    if kernels:
+        words = set().union(*(cxx_text.words(Path(name).read_bytes()) for name, _ in job.tree.files))
+        if not any(b"##" in Path(name).read_bytes() for name, _ in job.tree.files):
+            kernels = [k for k in kernels if k.partition("<")[0].rpartition("::")[2].strip().encode() in words]
+    while True:
+        result = attempt(kernels)
+        log = stage.relative(result.log)
+        messages = [message for message in diagnostics.split(log) if not _REDEFINED.match(message)]
+        if result.code is not None:
+            return Compiled(result.code, compiler, messages, dict(result.symbols), rejected)
+        wrong = {kernels[at]: why for at, why in diagnostics.rejected_expressions(log).items() if at < len(kernels)}
+        if not wrong:
+            raise Refused(
+                *messages or [f"error: {compiler} failed"], absent_header=diagnostics.absent_header(log)
+            )
+        rejected.update(wrong)
+        kernels = [kernel for kernel in kernels if kernel not in wrong]
+
+
+def _pre_includes(job: Job) -> list[str]:
+    return [
+        f"./{header}" if os.path.isfile(header) and not os.path.isabs(header) else header
+        for header in job.options.pre_include
+    ]
+
+
+def _why_no_nvcc(tools: Tools) -> str | None:
+    if "nvcc" not in tools.toolkit.parts:
+        return f"nvcc; {tools.toolkit.remedy(['nvcc'])}"
+    return None if host_compiler() else "nvcc's host compiler; install g++, or name one in NVCC_CCBIN"
+
+
+def check_text(job: Job) -> list[str]:
+    """Refuse files that a compiler would silently cut short, and warn of what makes builds differ."""
+    warnings = []
+    for name, _ in job.tree.files:
+        text = Path(name).read_bytes()
+        if name in job.sources and not name.lower().endswith(".cubin") and b"\0" in text:
+            line = text.count(b"\n", 0, text.index(b"\0")) + 1
+            raise Refused(f"{name}({line}): error: a NUL byte; the file is binary, or in an encoding other than UTF-8")
+        if _DATED.search(text) and (dated := _DATED.search(cxx_text.code_only(text))):
+            line = text.count(b"\n", 0, dated.start()) + 1
+            warnings.append(
+                f"{name}({line}): warning: {dated[0].decode()} makes each build differ, and a cached one keeps its old value"
+            )
+    return warnings

@@ -1,0 +1,226 @@
+"""Reading `cudaaot.toml`, or `[tool.cudaaot]` in `pyproject.toml`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cudaaot.builder import matrix, places
+from cudaaot.builder.project import Budget, Module, Project, Value
+from cudaaot.builder.table import Table
+from cudaaot.builder.text import clean_text
+from cudaaot.errors import ManifestError, TargetError
+from cudaaot.targets import Target
+from cudaaot.toolchain.options import parse_options
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_MANIFEST_BYTES = 4 << 20
+
+BUILD_KEYS = ("targets", "ptx", "include", "defines", "options", "exclude", "matrix", "link", "compiler", "budget")
+MODULE_KEYS = ("sources", "kernels", *BUILD_KEYS)
+BUDGET_KEYS = ("registers", "shared-bytes", "stack-bytes", "spill-bytes")
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
+
+
+def find_manifest(given: str | os.PathLike[str]) -> Path:
+    path = Path(given)
+    if not path.is_dir():
+        return path
+    if not (path / "cudaaot.toml").exists() and (path / "pyproject.toml").exists():
+        return path / "pyproject.toml"
+    return path / "cudaaot.toml"
+
+
+def read_manifest(path: Path, targets: Sequence[Target] = ()) -> Project:
+    """`targets` replace those of `[build]`. A module with its own keeps the ones that serve them."""
+    document = _parse(path)
+    root = Table(str(path), "", document)
+    if path.name == "pyproject.toml":
+        root = root.table("tool").table("cudaaot")
+        if not root.values:
+            raise ManifestError(f"{path} has no [tool.cudaaot] tables; add them, or run `cudaaot init`")
+    return read_project(path, root, targets)
+
+
+def read_project(path: Path, root: Table, targets: Sequence[Target] = ()) -> Project:
+    root.allow(("package", "build", "modules"))
+    package, defaults, tables = root.table("package"), root.table("build"), root.table("modules")
+    package.allow(("name", "version"))
+    defaults.allow(BUILD_KEYS)
+    name = package.get("name", str)
+    if name is None:
+        raise package.error('needs a name; add name = "demo" to it')
+    _check_name(package, name)
+    if not tables.values:
+        raise tables.error(f'is missing; add a table like [{tables.title}.main] with sources = ["*.cu"]')
+    if isinstance(tables.values.get("sources"), list | str):
+        raise tables.error(f"holds named modules; move its keys into a table like [{tables.title}.main]")
+    searched: set[str] = set()
+    modules = [_module(key, tables.table(key), defaults, path.parent, targets, searched) for key in tables.values]
+    kept = tuple(module for module in modules if module.targets)
+    if not kept:
+        raise ManifestError(f"{path}: no module has a target that serves {', '.join(map(str, targets))}")
+    skipped = tuple(module.name for module in modules if not module.targets)
+    return Project(path, name, package.get("version", str), kept, skipped, tuple(sorted(searched)))
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_MANIFEST_BYTES + 1)
+    except FileNotFoundError:
+        raise ManifestError(f"{path} does not exist; name a manifest, or start one with `cudaaot init`") from None
+    except OSError as error:
+        raise ManifestError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_MANIFEST_BYTES:
+        raise ManifestError(f"{path} is larger than the limit of 4 MiB; use globs and a matrix in place of long lists")
+    data = clean_text(data)
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    try:
+        document: dict[str, Any] = tomllib.loads(_with_slashes(text))
+    except (ValueError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        lines = text.split("\n")
+        shown = f"\n  {lines[int(number[1]) - 1]:.200}" if number and int(number[1]) <= len(lines) else ""
+        raise ManifestError(f"{path} is not valid TOML: {error}{shown}") from None
+    return document
+
+
+def _with_slashes(text: str) -> str:
+    r"""Read the backslashes in "ops\new.cu" as the separators that they are, not as TOML's escapes."""
+    if "\\" not in text:
+        return text
+    string = r""""[^"\n]*"|'[^'\n]*'"""
+    value = rf"""^[ \t]*(?:sources|exclude|include)[ \t]*=[ \t]*(?:\[(?:{string}|#.*\n|[^\]"'#])*\]|{string})"""
+    separator = r"\\\\|\\(?!u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})"
+    return re.sub(value, lambda match: re.sub(separator, "/", match[0]), text, flags=re.MULTILINE)
+
+
+def _module(
+    name: str, table: Table, defaults: Table, folder: Path, asked: Sequence[Target], searched: set[str]
+) -> Module:
+    table.allow(MODULE_KEYS)
+    _check_name(table, name)
+
+    def owner(key: str) -> Table:
+        return table if key in table.values else defaults
+
+    words: list[str] = []
+    for each in (defaults, table):
+        words += _option_words(each)
+        try:
+            options = parse_options(words)
+        except ManifestError as error:
+            raise each.error(f"options: {error}") from None
+    link = owner("link").choice("link", ("rdc", "lto"))
+    if link and table.items("ptx"):
+        raise table.error("cannot embed ptx, since it is linked; remove ptx or link")
+    targets = _targets(table, defaults, asked)
+    if link and targets and not (targets := tuple(target for target in targets if not target.virtual)):
+        raise table.error('is linked, and so needs a cubin target like "sm_90"')
+    include = [(each, entry) for each in (defaults, table) for entry in each.items("include")]
+    include += [(owner("options"), entry) for entry in options.include]
+    module = Module(
+        name,
+        places.sources(table, owner("exclude").strings("exclude"), folder, searched),
+        targets,
+        places.include_folders(include, folder),
+        {**_defines(defaults), **_defines(table)},
+        options,
+        _kernels(table),
+        matrix.combinations(owner("matrix")),
+        link,
+        owner("compiler").choice("compiler", ("auto", "nvrtc", "nvcc")) or "auto",
+        _budgets(owner("budget")),
+    )
+    matrix.check_placeholders(module, table)
+    return module
+
+
+def _check_name(table: Table, name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise table.error(f'cannot be named "{name}"; use up to 100 letters, digits, "_", "-" and "."')
+
+
+def _option_words(table: Table) -> list[str]:
+    if not isinstance(table.values.get("options"), str):
+        return table.strings("options")
+    import shlex
+
+    try:
+        return shlex.split(table.strings("options")[0])
+    except ValueError as error:
+        raise table.error(f"options: {error}; write them as a list") from None
+
+
+def parse_targets(values: Iterable[Any]) -> list[Target]:
+    """Targets from their spellings. One string may hold several, as "sm_80;sm_90" does."""
+    return [Target.parse(word) for value in values for word in re.split(r"[\s,;]+", str(value).strip())]
+
+
+def _targets(table: Table, defaults: Table, asked: Sequence[Target]) -> tuple[Target, ...]:
+    def read(owner: Table, key: str) -> list[Target]:
+        try:
+            targets = [] if owner.values.get(key) is False else parse_targets(owner.items(key))
+        except TargetError as error:
+            raise owner.error(f"{key}: {error}") from None
+        return [target.as_ptx() for target in targets] if key == "ptx" else targets
+
+    def serving(targets: list[Target]) -> list[Target]:
+        return [t for t in targets if not asked or any(t.runs_on(wanted.sm) for wanted in asked)]
+
+    if "targets" in table.values:
+        declared = read(table, "targets") + read(table, "ptx")
+        chosen = serving(declared)
+    else:
+        ptx = read(table, "ptx") if "ptx" in table.values else [] if asked else read(defaults, "ptx")
+        chosen = declared = [*(asked or read(defaults, "targets")), *serving(ptx)]
+    if not declared:
+        raise table.error(f'has no targets; add targets = ["sm_80", "sm_90"] to it or to [{defaults.title}]')
+    return tuple(sorted(set(chosen), key=lambda target: (target.virtual, target)))
+
+
+def _defines(table: Table) -> dict[str, Value]:
+    defines = table.get("defines", dict) or {}
+    for name, value in defines.items():
+        if not _MACRO.fullmatch(name):
+            raise table.error(f'defines: "{name}" is not a macro name; write defines = {{ NAME = value }}')
+        matrix.check_value(table, f"defines.{name}", value)
+    return defines
+
+
+def _kernels(table: Table) -> tuple[tuple[str | None, str], ...]:
+    value = table.values.get("kernels")
+    if isinstance(value, dict):
+        entries = [(name, table.checked(f"kernels.{name}", kernel, str)) for name, kernel in value.items()]
+    else:
+        entries = [(None, kernel) for kernel in table.strings("kernels")]
+    for name, kernel in entries:
+        if not kernel.strip() or re.search(r"[\n;#]", kernel):
+            raise table.error(f'kernels: "{kernel}" is not a C++ name; write one like "reduce<float, 256>"')
+        if name is not None and not re.fullmatch(r"[\w{}.-]+", name):
+            raise table.error(f'kernels: "{name}" cannot be looked up; use letters, digits and "_"')
+    return tuple(entries)
+
+
+def _budgets(table: Table) -> tuple[Budget, ...]:
+    budgets = []
+    for entry in table.items("budget"):
+        budget = Table(table.file, table.title, table.checked("budget", entry, dict))
+        budget.allow(("kernels", *BUDGET_KEYS), "budget ")
+        limits = {key: budget.checked(f"budget.{key}", entry[key], int) for key in BUDGET_KEYS if key in entry}
+        if not limits or min(limits.values()) < 0:
+            raise table.error("budget needs a limit of 0 or more, as in budget = { registers = 64 }")
+        budgets += [Budget(pattern, limits) for pattern in budget.strings("kernels") or ["*"]]
+    return tuple(budgets)

@@ -1,0 +1,45 @@
+"""What was learned from files outside the project, kept for as long as they stay untouched."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cudaaot.builder.cache import seal, unseal
+from cudaaot.files import replacing
+
+# A file system's clock is coarse, so a file that changed just now could change again and look the same.
+_SETTLED_NS = 2_000_000_000
+_MOST_ENTRIES = 50_000
+
+
+class Memo:
+    """Entries go by inode and change time, which no edit can keep as they were. Each environment has its own."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._entries: dict[str, list[Any]] = {}
+        self._changed = False
+        with suppress(OSError):
+            if path:
+                self._entries = dict(json.loads(unseal(path.read_bytes()) or "{}"))
+
+    def recall(self, question: str, path: str, status: os.stat_result, answer: Callable[[], Any]) -> Any:
+        state = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        known = self._entries.get(f"{question} {path}")
+        if known and known[0] == state:
+            return known[1]
+        value = answer()
+        if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
+            self._entries[f"{question} {path}"] = [state, value]
+            self._changed = True
+        return value
+
+    def save(self) -> None:
+        if self._path and self._changed:
+            entries = self._entries if len(self._entries) <= _MOST_ENTRIES else {}
+            with suppress(OSError), replacing(self._path, durable=False) as file:
+                file.write(seal(json.dumps(entries, separators=(",", ":")).encode()))

@@ -1,0 +1,133 @@
+"""From a project to its jobs: one for each source, set of defines and target."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cudaaot.builder import matrix
+from cudaaot.builder.job import Job, Tree
+from cudaaot.builder.project import CUDA_SUFFIXES, Module, Place, Project
+from cudaaot.builder.scanner import Scanner
+from cudaaot.builder.tools import PRELUDE, Tools
+from cudaaot.errors import BuildError, ManifestError
+from cudaaot.image import describe_variant
+from cudaaot.package.layout import MAX_IMAGES
+from cudaaot.targets import Target
+
+_FIRST_WITH_SUFFIX = {"": 0, "a": 90, "f": 100}
+
+
+class Unit(NamedTuple):
+    """One source, or the linked sources of a module, with one set of defines."""
+
+    module: Module
+    sources: tuple[Place, ...]
+    filled: matrix.Filled
+    targets: tuple[Target, ...]
+
+    @property
+    def source(self) -> str:
+        return "+".join(source.name for source in self.sources)
+
+    @property
+    def label(self) -> str:
+        variant = f" ({describe_variant(self.filled.variant)})" if self.filled.variant else ""
+        return f"{self.module.name}/{self.source}{variant}"
+
+    @property
+    def is_cxx(self) -> bool:
+        return any(source.name.lower().endswith(CUDA_SUFFIXES) for source in self.sources)
+
+
+class Task(NamedTuple):
+    """A job, and what it is for."""
+
+    unit: Unit
+    job: Job
+
+    @property
+    def label(self) -> str:
+        return f"{self.unit.label} {self.job.target}{'' if self.job.product == 'image' else ' signatures'}"
+
+
+def plan_units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
+    units: list[Unit] = []
+    images = 0
+    for module in project.modules:
+        _check_targets(project, module, tools)
+        groups = [module.sources] if module.link else [(source,) for source in module.sources]
+        variants = matrix.fill(module)
+        images += len(groups) * len(variants) * len(module.targets)
+        if images > MAX_IMAGES:
+            raise ManifestError(f"{project.manifest}: the build has over {MAX_IMAGES:,} images, the limit; split it")
+        for sources in groups:
+            unit = Unit(module, sources, variants[0], module.targets)
+            if unit.is_cxx:
+                units += [unit._replace(filled=filled) for filled in variants]
+                continue
+            # Defines do not reach PTX or a cubin.
+            kernels = tuple(kernel for filled in variants for kernel in filled.kernels)
+            unit = unit._replace(filled=matrix.Filled((), (), kernels))
+            if not module.link and unit.source.lower().endswith(".cubin"):
+                unit = unit._replace(targets=_prebuilt_targets(unit, scanner))
+            units.append(unit)
+    return units
+
+
+def first_tasks(unit: Unit, scanner: Scanner, trees: dict[object, Tree]) -> Iterator[Task]:
+    """The unit's images, and its signatures as far as they can be foreseen."""
+    for target in unit.targets:
+        job = make_job(unit, target, scanner, trees)
+        yield Task(unit, job)
+        if unit.is_cxx and (job.tree.tests_arch or target == unit.targets[0]):
+            yield Task(unit, signature_job(job, "outline"))
+
+
+def signature_job(job: Job, product: str) -> Job:
+    options = job.options._replace(assembler=(), warnings_are_errors=False)
+    return job._replace(product=product, target=job.target.as_ptx(), options=options)
+
+
+def make_job(
+    unit: Unit, target: Target, scanner: Scanner, trees: dict[object, Tree], more: tuple[str, ...] = ()
+) -> Job:
+    """`more` are headers that an earlier try showed the sources to include."""
+    module, defines = unit.module, unit.filled.defines
+    forced = (f"<{PRELUDE}>", *(f'"{name}"' for name in (*module.options.pre_include, *more))) if unit.is_cxx else ()
+    values = tuple(value for _, value in defines if value[:1] in ('"', "<"))
+    inputs = (unit.sources, module.include, forced, values)
+    if inputs not in trees:
+        trees[inputs] = scanner.tree(*inputs)
+    names = tuple(source.name for source in unit.sources)
+    options = module.options._replace(defines=(), include=())
+    if not unit.is_cxx:
+        return Job(
+            "image", names, target, trees[inputs], options=options._replace(nvcc=(), pre_include=()), link=module.link
+        )
+    include = tuple(folder.name for folder in module.include)
+    templates = tuple(dict.fromkeys(kernel for kernel, _ in unit.filled.kernels if "<" in kernel))
+    return Job(
+        "image", names, target, trees[inputs], include, defines, options, templates, module.link, module.compiler
+    )
+
+
+def _check_targets(project: Project, module: Module, tools: Tools) -> None:
+    for target in module.targets:
+        if target.sm in tools.sms and target.sm >= _FIRST_WITH_SUFFIX[target.suffix]:
+            continue
+        fix = "; the [cu12] extra builds for older GPUs" if 50 <= target.sm < min(tools.sms) else ""
+        raise ManifestError(
+            f"{project.manifest}: module {module.name} has the target {target}, but NVRTC {tools.toolkit.version} "
+            f"supports {', '.join(f'sm_{sm}' for sm in tools.sms)}, with the suffix a from sm_90 and f from sm_100{fix}"
+        )
+
+
+def _prebuilt_targets(unit: Unit, scanner: Scanner) -> tuple[Target, ...]:
+    """A cubin's own target, if that serves one of its module's."""
+    from cudaaot.binary.cubin import read_cubin
+    from cudaaot.errors import PackageError
+
+    try:
+        target = read_cubin(scanner.content(scanner.digest(unit.sources[0].path) or "")).target
+    except PackageError as error:
+        raise BuildError(f"{unit.sources[0].path}: {error}") from None
+    return (target,) if any(target.runs_on(wanted.sm) for wanted in unit.targets) else ()

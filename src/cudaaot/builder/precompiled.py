@@ -1,0 +1,58 @@
+"""Precompiled headers for the variants of one source.
+
+Only a leading run of toolkit includes is precompiled, since NVRTC does not notice when a precompiled header
+is edited. A change of `-D` would miss, so each define that no such header mentions moves behind them.
+"""
+
+import os
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+
+from cudaaot.builder.job import Job, Pairs
+from cudaaot.toolchain import cxx_text
+
+# With fewer toolkit headers than this, writing the precompiled header takes longer than it saves.
+_FEWEST_HEADERS = 100
+_LEADING = re.compile(
+    rb"(?:\s|//[^\n]*(?<!\\)\n|/\*.*?\*/)*#[ \t]*include[ \t]*<([^>\n]+)>[^\n/]*(?://[^\n]*)?\n", re.DOTALL
+)
+
+
+def family(job: Job) -> object:
+    """What jobs have in common that can share a precompiled header. None if the job has no use for one."""
+    if len(job.tree.system) < _FEWEST_HEADERS or job.link or job.compiler == "nvcc" or job.options.pre_include:
+        return None
+    return job.product == "image", job.sources, job.target, job.tree.digest, job.include, job.options
+
+
+def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[str]]:
+    """The text, the defines and the options with which NVRTC precompiles, or reuses, the leading includes."""
+    own = tuple(name for name, _ in job.tree.files)
+    end = 0
+    while (include := _LEADING.match(text, end)) and _is_system(os.fsdecode(include[1]), job):
+        end = include.end()
+    shadowed = any(f"/{name}".endswith(f"/{header.split('/', 2)[2]}") for name in own for header, _ in job.tree.system)
+    if not end or shadowed:
+        return text, job.defines, []
+    mentioned = _words(tuple(name for name, _ in job.tree.system))
+    early = tuple(pair for pair in job.defines if pair[0].partition("(")[0].encode() in mentioned)
+    late = "".join(f"#define {name} {value}\n" for name, value in job.defines if (name, value) not in early)
+    folder = scratch / "precompiled"
+    stamp = folder / str(hash((family(job), early)))
+    if not stamp.exists():
+        shutil.rmtree(folder, ignore_errors=True)  # each takes up to 300 MB
+        stamp.mkdir(parents=True)
+    line = text.count(b"\n", 0, end) + 1
+    text = b"%s#pragma nv_hdrstop\n%s#line %d\n%s" % (text[:end], late.encode(), line, text[end:])
+    return text, early, ["--pch", f"--pch-dir={stamp}", "--pch-messages=false"]
+
+
+def _is_system(header: str, job: Job) -> bool:
+    return not any(os.path.exists(os.path.join(folder, header)) for folder in job.include)
+
+
+@cache
+def _words(headers: tuple[str, ...]) -> set[bytes]:
+    return set().union(*(cxx_text.words(Path(name).read_bytes()) for name in headers))

@@ -1,0 +1,47 @@
+"""A project as its manifest describes it, with every default applied and every glob expanded."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaaot.targets import Target
+from cudaaot.toolchain.options import Options
+
+Value = str | int | float | bool
+
+CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
+SOURCE_SUFFIXES = (*CUDA_SUFFIXES, ".ptx", ".cubin")
+
+
+class Place(NamedTuple):
+    """A file or folder. Compilers and cache keys know it by `name`, which holds nothing of this machine."""
+
+    name: str
+    path: str
+
+
+class Budget(NamedTuple):
+    kernels: str  # a pattern
+    limits: dict[str, int]  # by manifest key
+
+
+class Module(NamedTuple):
+    name: str
+    sources: tuple[Place, ...]
+    targets: tuple[Target, ...]  # those of `ptx` too
+    include: tuple[Place, ...] = ()
+    defines: dict[str, Value] = {}
+    options: Options = Options()
+    kernels: tuple[tuple[str | None, str], ...] = ()  # the name to look up, if given, and the C++ name
+    matrix: tuple[dict[str, Value], ...] = ({},)  # its combinations
+    link: str | None = None
+    compiler: str = "auto"
+    budgets: tuple[Budget, ...] = ()
+
+
+class Project(NamedTuple):
+    manifest: Path  # as the user named it, for messages; sources are relative to its folder
+    name: str
+    version: str | None
+    modules: tuple[Module, ...]
+    skipped: tuple[str, ...] = ()  # modules that serve none of the targets asked for
+    searched: tuple[str, ...] = ()  # folders in which a new file would join a glob

@@ -1,0 +1,52 @@
+"""Compilers' messages as the user reads them: each once, with paths that lead to the files."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from cudaaot.builder.job import Failure, Output
+from cudaaot.builder.project import Place, Project
+from cudaaot.builder.rounds import Result
+from cudaaot.errors import CompileError
+
+_MOST_NAMED = 10
+_LOCATION = re.compile(
+    r"^(?P<lead>In file included from | +from )?(?P<name>[^\s:(][^:(\n]*)(?=\(\d+\):|:\d+[:,]|: (error|warning))",
+    re.MULTILINE,
+)
+
+
+def raise_failures(project: Project, system: Sequence[Place], results: list[Result]) -> None:
+    failed: dict[str, list[str]] = {}
+    diagnostics: dict[str, None] = {}
+    for task, outcome in results:
+        if isinstance(outcome, Failure):
+            failed.setdefault(task.unit.label, []).append(str(task.job.target))
+            diagnostics.update(dict.fromkeys(outcome.diagnostics))
+    if failed:
+        names = [f"{label} for {', '.join(targets)}" for label, targets in failed.items()]
+        more = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+        shown = "\n".join(with_real_paths(project, system, text) for text in diagnostics)
+        raise CompileError(f"cannot compile {'; '.join(names[:_MOST_NAMED] + more)}\n{shown}")
+
+
+def compiler_messages(outputs: Sequence[Output]) -> list[str]:
+    messages = dict.fromkeys(warning for output in outputs for warning in output.warnings)
+    reasons = {source: reason for output in outputs for source, reason in output.nvcc_because.items()}
+    notes = [f"note: nvcc compiled {source}, since NVRTC could not: {reason}" for source, reason in reasons.items()]
+    return [*notes, *messages]
+
+
+def with_real_paths(project: Project, system: Sequence[Place], text: str) -> str:
+    """Name each file as it is reached from the working folder, so that an editor can open it."""
+    outside = [*system, *(place for module in project.modules for place in module.include)]
+
+    def real(location: re.Match[str]) -> str:
+        name = os.path.normpath(location["name"])
+        path = os.path.normpath(project.manifest.parent / name)
+        for place in outside:
+            if place.name.startswith(".cudaaot/") and name.startswith(f"{place.name}/"):
+                path = place.path + name.removeprefix(place.name)
+        return (location["lead"] or "") + path if os.path.isfile(path) else location[0]
+
+    return _LOCATION.sub(real, text)

@@ -1,0 +1,210 @@
+"""Which files a source may read, found by following its includes without compiling it.
+
+NVRTC can list what it read only through a tracing option that changes the PTX. So every `#include` and
+`__has_include` is followed here, whatever `#if` surrounds it, and the compiler then gets a copy of just
+these files. What it cannot see cannot make a cached result stale.
+"""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cudaaot.builder.job import Tree
+from cudaaot.builder.memo import Memo
+from cudaaot.builder.places import OUTSIDE
+from cudaaot.builder.project import Place
+from cudaaot.builder.text import clean_text
+from cudaaot.errors import BuildError
+
+MAX_FILE_BYTES = 256 << 20
+MAX_FILES = 50_000
+
+_HEADER = rb'("[^"\n]+"|<[^>\n]+>)'
+_GAP = rb"(?:[ \t]|\\\n|/\*.*?\*/)*"
+_INCLUDE = re.compile(rb"#" + _GAP + rb"(include(?:_next)?|embed)\b" + _GAP + rb"(?:" + _HEADER + rb"|\w)")
+_PROBE = re.compile(rb"_(?:has_include(?:_next)?|HAS_INCLUDE)\s*\(\s*(?:" + _HEADER + rb"|\w)")
+_DEFINE = re.compile(rb"#[ \t]*define[ \t]+\w+" + _GAP + _HEADER)
+_ARCH_MACRO = re.compile(rb"__CUDA_ARCH|__CUDA_MINIMUM_ARCH")
+
+
+class Facts(NamedTuple):
+    """What is needed of a file's content. Headers are spelled with their quotes or angle brackets."""
+
+    digest: str
+    includes: list[str]
+    defined: list[str]  # macro values that look like headers
+    computed: bool  # whether a macro names one of its includes
+    shadowing: bool  # whether it has an #include_next
+    tests_arch: bool
+
+
+class Scanner:
+    """Reads each file at most once in a build, so that every job sees one state of it."""
+
+    def __init__(self, memo: Memo, system: Sequence[Place]) -> None:
+        self._memo = memo
+        self._system = tuple(system)
+        self._system_names = tuple(f"{folder.name}/" for folder in system)
+        self._facts: dict[str, Facts | None] = {}
+        self._edges: dict[object, list[Place]] = {}
+        self._searches: dict[object, list[Place]] = {}
+        self._contents: dict[str, bytes] = {}
+        self._paths: dict[str, str] = {}  # by digest
+        self.read: set[str] = set()  # the path of every file in a tree
+        self.missed: set[str] = set()  # paths in the project where a header was looked for and not found
+
+    def content(self, digest: str) -> bytes:
+        if digest not in self._contents:  # the facts came from the memo
+            path = self._paths[digest]
+            if self._examine(path).digest != digest:
+                raise BuildError(f"{path} changed during the build; build again")
+        return self._contents[digest]
+
+    def digest(self, path: str) -> str | None:
+        """The digest of a file outside the project, if it exists."""
+        facts = self._facts_of(Place(f"{OUTSIDE}/", path))
+        return facts and facts.digest
+
+    def tree(
+        self, sources: Sequence[Place], include: Sequence[Place], forced: Iterable[str], values: Iterable[str]
+    ) -> Tree:
+        """All that `sources` may read, with the headers in `forced`. `values` are those of the defines."""
+        search = (*include, *self._system)
+        root = Place(".", os.path.normpath(os.path.join(sources[0].path, os.path.relpath(".", sources[0].name))))
+        found: dict[str, tuple[Place, Facts]] = {}
+        waiting = list(sources)
+        for header in forced:
+            waiting += self._resolve(header, (root, *map(_folder, sources)), search, every=True)
+        computing: list[Place] = []
+        guesses = {value for value in values if re.fullmatch(r'".+"|<.+>', value)}
+        while waiting:
+            while waiting:
+                place = waiting.pop()
+                if place.name in found:
+                    continue
+                facts = self._facts_of(place)
+                if facts is None:
+                    raise BuildError(f"{place.path} is not a file that can be read")
+                found[place.name] = place, facts
+                if len(found) > MAX_FILES:
+                    raise BuildError(f"{sources[0].name} includes more than the limit of {MAX_FILES:,} files")
+                waiting += self._included(place, facts, search)
+                if not self._is_system(place):
+                    guesses.update(facts.defined)
+                    computing += [place] * facts.computed
+            if computing:
+                waiting += [p for p in self._guessed(computing, guesses, found, search) if p.name not in found]
+        return self._tree(found)
+
+    def _guessed(
+        self,
+        includers: list[Place],
+        guesses: set[str],
+        found: dict[str, tuple[Place, Facts]],
+        search: tuple[Place, ...],
+    ) -> list[Place]:
+        """What `#include MACRO` may mean: any macro's value, or a file that shadows one already found."""
+        names = {
+            f'"{name.removeprefix(folder.name + "/")}"'
+            for name in found
+            for folder in search[: -len(self._system)]
+            if folder.name == "." or name.startswith(folder.name + "/")
+        }
+        folders = tuple(map(_folder, includers))
+        return [p for header in sorted(guesses | names) for p in self._resolve(header, folders, search, every=True)]
+
+    def _tree(self, found: dict[str, tuple[Place, Facts]]) -> Tree:
+        files, system, links = [], [], []
+        first_name: dict[str, str] = {}
+        tests_arch = False
+        for name, (place, facts) in sorted(found.items()):
+            self.read.add(place.path)
+            if self._is_system(place):
+                system.append((name, facts.digest))
+                continue
+            files.append((name, facts.digest))
+            tests_arch |= facts.tests_arch and not name.startswith(f"{OUTSIDE}/packages/")
+            # Two names for one file must stay one file, or `#pragma once` would let it in twice.
+            if (twin := first_name.setdefault(place.path, name)) != name:
+                links.append((name, twin))
+        return Tree.of(files, links, system, tests_arch)
+
+    def _is_system(self, place: Place) -> bool:
+        return place.name.startswith(self._system_names) or os.path.isabs(place.name)
+
+    def _included(self, place: Place, facts: Facts, search: tuple[Place, ...]) -> list[Place]:
+        if (place, search) not in self._edges:
+            beside = (_folder(place),)
+            self._edges[place, search] = [
+                found for header in facts.includes for found in self._resolve(header, beside, search, facts.shadowing)
+            ]
+        return self._edges[place, search]
+
+    def _resolve(self, header: str, beside: tuple[Place, ...], search: tuple[Place, ...], every: bool) -> list[Place]:
+        """The file that `header` names, or with `every` all that it could name."""
+        folders = (*beside, *search) if header[0] == '"' else search
+        key = (header, folders, every)
+        if key not in self._searches:
+            matches = self._searches[key] = []
+            for folder in folders:
+                name = os.path.normpath(os.path.join(folder.name, header[1:-1]))
+                place = Place(name, os.path.join(folder.path, header[1:-1]))
+                if not self._is_system(place):
+                    place = Place(name, os.path.realpath(place.path))
+                if self._facts_of(place):
+                    matches.append(place)
+                    # nvcc has no stand-ins, and goes on to the header that one stands in for.
+                    if not every and folder != self._system[0]:
+                        break
+                elif not name.startswith(OUTSIDE):
+                    self.missed.add(place.path)
+        return self._searches[key]
+
+    def _facts_of(self, place: Place) -> Facts | None:
+        if place.path not in self._facts:
+            try:
+                status = os.stat(place.path)
+            except (OSError, ValueError):
+                status = None
+            if status is None or not stat.S_ISREG(status.st_mode):
+                facts = None
+            elif place.name.startswith((f"{OUTSIDE}/", "/")):
+                # Libraries have thousands of headers that seldom change. The project's own are always read.
+                facts = Facts(*self._memo.recall("facts", place.path, status, lambda: list(self._examine(place.path))))
+            else:
+                facts = self._examine(place.path)
+            self._facts[place.path] = facts
+            if facts:
+                self._paths[facts.digest] = place.path
+        return self._facts[place.path]
+
+    def _examine(self, path: str) -> Facts:
+        try:
+            with open(path, "rb") as file:
+                data = file.read() if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES else None
+        except OSError as error:
+            raise BuildError(f"{path}: {error.strerror}") from None
+        if data is None:
+            raise BuildError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        binary = data.startswith(b"\x7fELF")
+        data = data if binary else clean_text(data)
+        digest = hashlib.sha256(data).hexdigest()
+        self._contents[digest] = data
+        text = b"" if binary or path.endswith(".ptx") else data
+        directives = _INCLUDE.findall(text)
+        headers = [header for _, header in directives] + _PROBE.findall(text)
+        return Facts(
+            digest,
+            [os.fsdecode(header).replace("\\", "/") for header in dict.fromkeys(headers) if header],
+            [os.fsdecode(header) for header in _DEFINE.findall(text)],
+            b"" in headers,
+            b"include_next" in text,
+            bool(_ARCH_MACRO.search(text)),
+        )
+
+
+def _folder(file: Place) -> Place:
+    return Place(os.path.dirname(file.name) or ".", os.path.dirname(file.path))

@@ -1,0 +1,75 @@
+"""A private copy of a job's files, in which the compilers run.
+
+They see the same relative names on every machine, clean text, and no edit made meanwhile.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cudaaot.builder.job import Job
+from cudaaot.builder.project import Place
+
+# With -G the working folder's path goes into the debug information, where only its length cannot be undone.
+_FOLDER_CHARS = 200
+_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
+
+
+class Stage:
+    """Holds one tree at a time, and is this process's working folder."""
+
+    def __init__(self, scratch: Path, system: Sequence[Place]) -> None:
+        self.scratch = scratch
+        self.system = system
+        self.folder = ""
+        self._holds: object = None
+
+    def enter(self, job: Job, contents: Mapping[str, bytes]) -> None:
+        if self._holds == (job.tree.digest, job.include):
+            return
+        self._holds = None
+        top = self.scratch.resolve() / "stage"
+        shutil.rmtree(top, ignore_errors=True)
+        names = [*job.include, *(name for name, _ in job.tree.files)]
+        above = "/_" * max(name.split("/").count("..") for name in names)
+        self.folder = f"{top}{above}/_"
+        self.folder += "_" * (_FOLDER_CHARS - len(os.fsencode(self.folder)))
+        os.makedirs(self.folder)
+        os.chdir(self.folder)
+        for name in job.include:
+            os.makedirs(name, exist_ok=True)
+        for place in self.system:
+            os.makedirs(os.path.dirname(place.name), exist_ok=True)
+            os.symlink(place.path, place.name)
+        twins = dict(job.tree.links)
+        for name, digest in job.tree.files:
+            os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+            if name in twins:
+                os.link(twins[name], name)
+            else:
+                Path(name).write_bytes(self._portable(name, contents[digest], job))
+        self._holds = job.tree.digest, job.include
+
+    def relative(self, text: str) -> str:
+        """`text` with the stage's and the toolkit's paths as the names that jobs use."""
+        for place in sorted(self.system, key=lambda place: -len(place.path)):
+            for path in (os.path.join(os.path.dirname(place.path), "bin/../include"), place.path):
+                text = text.replace(f"{path}/", f"{place.name}/")
+        return text.replace(f"{self.folder}/", "")
+
+    def _portable(self, name: str, text: bytes, job: Job) -> bytes:
+        """Make each include resolve here as the scanner resolved it in the project."""
+
+        def mended(directive: re.Match[bytes]) -> bytes:
+            header = os.fsdecode(directive[1]).replace("\\", "/")
+            passed = header.rpartition("/../")[0]  # "detail/../x.h" needs a folder that may hold no file here
+            if passed.strip("./") and not os.path.isabs(passed):
+                for folder in (os.path.dirname(name), *job.include):
+                    path = os.path.abspath(os.path.join(folder, passed))
+                    if path.startswith(f"{self.scratch.resolve()}/"):
+                        os.makedirs(path, exist_ok=True)
+            return directive[0].replace(b"\\", b"/")
+
+        return text if text.startswith(b"\x7fELF") else _INCLUDE.sub(mended, text)

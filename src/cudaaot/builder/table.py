@@ -1,0 +1,59 @@
+"""Reading values from a TOML table, with errors that name the file, the key and the fix."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from cudaaot.errors import ManifestError
+
+T = TypeVar("T")
+
+_KINDS = {str: "a string", dict: "a table", list: "a list", int: "a whole number", bool: "true or false"}
+
+
+class Table:
+    def __init__(self, file: str, title: str, values: dict[str, Any]) -> None:
+        self.file, self.title, self.values = file, title, values
+
+    def error(self, problem: str) -> ManifestError:
+        return ManifestError(f"{self.file}: {f'[{self.title}]' if self.title else 'the top level'} {problem}")
+
+    def allow(self, keys: Collection[str], within: str = "") -> None:
+        for key in self.values:
+            if key not in keys:
+                raise self.error(f'{within}has an unknown key "{key}"; {suggestion(key, keys)}')
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        value = self.values.get(key)
+        return None if value is None else self.checked(key, value, kind)
+
+    def checked(self, key: str, value: object, kind: type[T]) -> T:
+        if type(value) is not kind:
+            raise self.error(f"{key} must be {_KINDS[kind]}, but is {value!r:.60}")
+        if isinstance(value, str) and "\0" in value:
+            raise self.error(f"{key} holds a NUL character; remove it")
+        return value
+
+    def table(self, key: str) -> "Table":
+        return Table(self.file, f"{self.title}.{key}".lstrip("."), self.get(key, dict) or {})
+
+    def items(self, key: str) -> list[Any]:
+        """A list, or one value in place of a list."""
+        value = self.values.get(key, [])
+        return value if isinstance(value, list) else [value]
+
+    def strings(self, key: str) -> list[str]:
+        return [self.checked(f"each entry of {key}", item, str) for item in self.items(key)]
+
+    def choice(self, key: str, choices: tuple[str, ...]) -> str | None:
+        value = self.get(key, str)
+        if value is not None and value.strip().lower() not in choices:
+            raise self.error(f'{key} cannot be "{value}"; {suggestion(value, choices)}')
+        return value and value.strip().lower()
+
+
+def suggestion(word: str, choices: Collection[str]) -> str:
+    import difflib
+
+    if nearest := difflib.get_close_matches(word.lower(), choices, 1):
+        return f'did you mean "{nearest[0]}"?'
+    return f"use one of: {', '.join(choices)}"

@@ -1,0 +1,107 @@
+"""The tools of one machine, and how a cache key names them."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import cudaaot
+from cudaaot.builder.cache import Cache
+from cudaaot.builder.job import digest_of
+from cudaaot.builder.memo import Memo
+from cudaaot.builder.places import OUTSIDE
+from cudaaot.builder.project import Place
+from cudaaot.errors import ToolchainError
+from cudaaot.toolchain.discovery import Toolkit, find_program, find_toolkit
+
+STAND_INS = f"{OUTSIDE}/stand-ins"
+PRELUDE = "cudaaot/prelude.h"
+
+_HOME = os.path.dirname(cudaaot.__file__)
+
+
+class Tools(NamedTuple):
+    toolkit: Toolkit
+    sms: list[int]  # those that NVRTC supports
+    nvptxcompiler: Path | None  # where its shared library is or will be; None to use ptxas
+    identity: dict[str, str]  # of what every job uses; it holds no paths
+
+    @property
+    def system(self) -> list[Place]:
+        """The include folders after the project's: the stand-ins, then the toolkit's."""
+        toolkit = [Place(f"{OUTSIDE}/{part}", folder) for part, folder in self.toolkit.include.items()]
+        return [Place(STAND_INS, os.path.join(_HOME, "toolchain", "include")), *toolkit]
+
+    def with_ptxas(self) -> "Tools":
+        ptxas = self.toolkit.require("ptxas", "where nvPTXCompiler cannot be linked, building")
+        return self._replace(
+            nvptxcompiler=None, identity={**self.identity, "assembler": _named(self.toolkit, "ptxas", ptxas)}
+        )
+
+    def ready(self) -> bool:
+        """Link nvPTXCompiler if this is its first use, and say whether the assembler can be run."""
+        if self.nvptxcompiler is None or self.nvptxcompiler.exists():
+            return True
+        from cudaaot.toolchain.nvptxcompiler import link_shared
+
+        linker = find_program("g++", "c++") or "g++"
+        return link_shared(linker, self.toolkit.parts["nvptxcompiler"], self.nvptxcompiler)
+
+    def optional_identity(self, part: str) -> str | None:
+        """The identity of nvcc or the linker, which only some jobs use. None if it is absent."""
+        parts = self.toolkit.parts
+        if part == "nvcc":
+            host = host_compiler()
+            return host and part in parts and f"{_fingerprint(parts[part])} with {_fingerprint(host)}" or None
+        return _fingerprint(parts[part]) if part in parts else None
+
+
+def revision() -> str:
+    """A digest of the code that makes a job's output. A version number would miss an install from git."""
+    digest = hashlib.sha256()
+    for folder in ("", "binary", "builder", "package", "toolchain"):
+        for name in sorted(os.listdir(os.path.join(_HOME, folder))):
+            if name.endswith(".py"):
+                with open(os.path.join(_HOME, folder, name), "rb") as file:
+                    digest.update(file.read())
+    return digest.hexdigest()[:16]
+
+
+def find_tools(cache: Cache, memo: Memo) -> Tools:
+    toolkit = find_toolkit()
+
+    def ask_nvrtc() -> list[int]:
+        from cudaaot.toolchain.nvrtc import supported_sms
+
+        return supported_sms(toolkit)
+
+    nvrtc = toolkit.parts["nvrtc"]
+    identity = {"cudaaot": f"{cudaaot.__version__} ({revision()})", "compiler": _named(toolkit, "nvrtc", nvrtc)}
+    tools = Tools(toolkit, memo.recall("sms", nvrtc, os.stat(nvrtc), ask_nvrtc), None, identity)
+    if static := toolkit.parts.get("nvptxcompiler"):
+        assembler = _named(toolkit, "nvptxcompiler", static)
+        shared = cache.tool(digest_of([assembler, os.confstr("CS_GNU_LIBC_VERSION")]))
+        if shared.exists() or find_program("g++", "c++"):
+            return tools._replace(nvptxcompiler=shared, identity={**identity, "assembler": assembler})
+    return tools.with_ptxas()
+
+
+def host_compiler() -> str | None:
+    """The C++ compiler that nvcc preprocesses with."""
+    chosen = os.environ.get("NVCC_CCBIN")
+    return find_program(chosen, os.path.join(chosen, "g++")) if chosen else find_program("g++", "clang++")
+
+
+def _named(toolkit: Toolkit, part: str, path: str) -> str:
+    return f"{part} {toolkit.version} ({_fingerprint(path)})"
+
+
+def _fingerprint(path: str) -> str:
+    """Tells one build of a tool from another by its size and its ends, which hold its symbols and build id."""
+    try:
+        with open(path, "rb") as file:
+            head, size = file.read(1 << 18), file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - (1 << 18)))
+            return hashlib.sha256(b"%d %s %s" % (size, head, file.read())).hexdigest()[:16]
+    except OSError as error:
+        raise ToolchainError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,123 @@
+"""One worker process, as the build sees it."""
+
+import os
+import pickle
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import cudaaot
+from cudaaot.builder.job import Failure, Job, Outcome
+from cudaaot.builder.tools import Tools
+
+Contents = Callable[[str], bytes]  # a file's content by its digest
+
+# Not multiprocessing: that would import the user's main script again, or fork a process that uses a GPU.
+_START = """
+import sys
+from pathlib import Path
+sys.path[:] = sys.argv[3:]
+from cudaaot.builder.worker_main import serve
+serve(Path(sys.argv[1]), int(sys.argv[2]))
+"""
+_RETIRING_BYTES = 3 << 29  # compilers keep what they once used
+
+
+class Worker:
+    """Runs one job at a time. After a crash or a timeout, the next job starts a new process."""
+
+    def __init__(self, tools: Tools, timeout: float) -> None:
+        self._tools, self._timeout = tools, timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._sent: set[str] = set()
+        self.deadline = 0.0
+
+    def run(self, job: Job, contents: Contents, precompile: bool = False) -> Outcome:
+        self.send(job, contents, precompile)
+        return self.receive()
+
+    def send(self, job: Job, contents: Contents, precompile: bool) -> None:
+        if self._process is None:
+            self._start()
+        self._job, self.deadline = job, time.monotonic() + self._timeout
+        new = {digest: contents(digest) for _, digest in job.tree.files if digest not in self._sent}
+        self._sent.update(new)
+        self._write((job, new, precompile))
+
+    def fileno(self) -> int:
+        """Readable once the job has ended."""
+        assert self._process and self._process.stdout
+        return self._process.stdout.fileno()
+
+    def receive(self) -> Outcome:
+        """Wait for the job, at most until its deadline."""
+        assert self._process and self._process.stdout
+        ended = select.poll()
+        ended.register(self, select.POLLIN)
+        if not ended.poll(min(max(0, self.deadline - time.monotonic()) * 1000, 2**31 - 1)):
+            return self._fail(f"took longer than the limit of {self._timeout:g} s; raise it with --timeout")
+        try:
+            outcome: Outcome
+            outcome, peak_bytes = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            return self._fail(self._cause_of_death())
+        if peak_bytes > _RETIRING_BYTES:
+            self.close()
+        return outcome
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with suppress(BrokenPipeError), process:  # closes its pipes and waits
+            os.close(self._lifeline)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _start(self) -> None:
+        self._scratch = tempfile.mkdtemp(prefix="cudaaot-")
+        self._sent.clear()
+        watched, self._lifeline = os.pipe()
+        path = [os.path.dirname(os.path.dirname(cudaaot.__file__)), *map(os.path.abspath, sys.path[1:])]
+        try:
+            with open(os.path.join(self._scratch, "stderr"), "wb") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _START, self._scratch, str(watched), *path[1:], path[0]],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    cwd=self._scratch,
+                    env={**os.environ, "TMPDIR": self._scratch},
+                    pass_fds=[watched],
+                    start_new_session=True,  # one signal then ends nvcc's children too
+                )
+        finally:
+            os.close(watched)
+        self._write(self._tools)
+
+    def _write(self, message: object) -> None:
+        assert self._process and self._process.stdin
+        with suppress(BrokenPipeError):  # receive() reports why it died
+            self._process.stdin.write(pickle.dumps(message))
+            self._process.stdin.flush()
+
+    def _cause_of_death(self) -> str:
+        assert self._process
+        status = self._process.wait()
+        with open(os.path.join(self._scratch, "stderr"), errors="replace") as log:
+            last_words = log.read().strip().rpartition("\n")[2][:300]
+        if status == -signal.SIGKILL:
+            return "was killed, most likely for lack of memory; lower -j"
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"crashed ({how}){last_words and f': {last_words}'}"
+
+    def _fail(self, problem: str) -> Failure:
+        self.close()
+        return Failure((f"{'+'.join(self._job.sources)}: error: the compiler {problem}",))

@@ -1,0 +1,60 @@
+"""The worker process. Compilers crash, leak and serialise their threads, so they run here and nowhere else."""
+
+import os
+import pickle
+import resource
+import shutil
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from cudaaot.builder.backend import build_image
+from cudaaot.builder.frontend import Refused
+from cudaaot.builder.job import Failure, Job, Outcome
+from cudaaot.builder.stage import Stage
+from cudaaot.builder.tools import Tools
+from cudaaot.errors import Error
+
+
+def serve(scratch: Path, lifeline: int) -> None:
+    """Answer each request on standard input with an outcome on standard output."""
+    threading.Thread(target=_follow_parent, args=(scratch, lifeline), daemon=True).start()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a compiler that prints must not garble a reply
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, lose a job and not the build
+    tools: Tools = pickle.load(sys.stdin.buffer)
+    stage = Stage(scratch, tools.system)
+    contents: dict[str, bytes] = {}
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            job, new_contents, precompile = pickle.load(sys.stdin.buffer)
+            contents.update(new_contents)
+            outcome = _run(job, contents, tools, stage, precompile)
+            pickle.dump((outcome, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10), replies)
+            replies.flush()
+    threading.Event().wait()  # until the lifeline has cleaned up
+
+
+def _run(job: Job, contents: dict[str, bytes], tools: Tools, stage: Stage, precompile: bool) -> Outcome:
+    try:
+        stage.enter(job, contents)
+        if job.product == "image":
+            return build_image(job, tools, stage, precompile)
+        from cudaaot.builder.signatures import read_signatures  # pyelftools is slow to import
+
+        return read_signatures(job, tools, stage, precompile)
+    except Refused as refusal:
+        return refusal.failure
+    except (Error, OSError, MemoryError, RecursionError) as error:
+        return Failure((f"{job.sources[0]}: error: {error or type(error).__name__}",))
+
+
+def _follow_parent(scratch: Path, lifeline: int) -> None:
+    """The pipe closes when the build ends, however it ends. Then this process and its compilers go too."""
+    os.read(lifeline, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,86 @@
+"""`cudaaot build`."""
+
+import time
+from pathlib import Path
+
+import click
+
+from cudaaot.builder.build import build_package
+from cudaaot.builder.manifest import parse_targets
+from cudaaot.builder.settings import DEFAULT_TIMEOUT, Settings
+from cudaaot.cli.output import counted, echo_json, human_size, json_option, printable
+from cudaaot.cli.progress import show_progress
+from cudaaot.errors import TargetError
+
+
+def _check_targets(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        parse_targets(value for value in values if value != "native")
+    except TargetError as error:
+        raise click.BadParameter(str(error)) from None
+    return values
+
+
+@click.command()
+@click.argument("manifest", type=click.Path(path_type=Path), default=".")
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write here, not to build/NAME.cudaaot.")
+@click.option(
+    "--target",
+    "targets",
+    metavar="SM",
+    multiple=True,
+    callback=_check_targets,
+    help="Build for this SM, or 'native', in place of [build]'s targets and ptx. Repeatable.",
+)
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Compilers to run at once. [default: what fits]"
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    help="Fail a job that takes longer. [default: 1800]",
+)
+@click.option("--cache-dir", type=click.Path(file_okay=False), help="Keep the cache here. [env: CUDAAOT_CACHE_DIR]")
+@click.option("--no-cache", is_flag=True, help="Compile everything, and store nothing.")
+@click.option("--remote-cache", metavar="URL", help="Share results through this store. [env: CUDAAOT_REMOTE_CACHE]")
+@click.option("--remote-cache-read-only", is_flag=True, help="Read from the remote cache, and add nothing to it.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on the workers of this Dask scheduler.")
+@click.option("--explain", is_flag=True, help="Say why each job ran.")
+@click.option("--depfile", type=click.Path(dir_okay=False), help="Write the inputs as a rule for Make or ninja.")
+@json_option
+def command(
+    manifest: Path,
+    output: str | None,
+    targets: tuple[str, ...],
+    jobs: int | None,
+    timeout: float,
+    cache_dir: str | None,
+    no_cache: bool,
+    remote_cache: str | None,
+    remote_cache_read_only: bool,
+    scheduler: str | None,
+    explain: bool,
+    depfile: str | None,
+    as_json: bool,
+) -> None:
+    """Compile a manifest's sources into a package.
+
+    MANIFEST is a cudaaot.toml, a pyproject.toml, or a folder that has one. The default is this folder.
+    """
+    started = time.monotonic()
+    settings = Settings(jobs, timeout, not no_cache, cache_dir, remote_cache, remote_cache_read_only, scheduler)
+    with show_progress() as progress:
+        result = build_package(manifest, output, targets, depfile, settings, progress)
+    if explain:
+        for line in [f"{job}: {reason}" for job, reason in result.reasons.items()] or ["no job ran"]:
+            click.echo(printable(line), err=True)
+    if as_json:
+        echo_json({**vars(result), "package": str(result.package)})
+        return
+    click.echo(
+        f"{printable(str(result.package))}: {counted(result.compiled + result.cached, 'image')} "
+        f"({result.compiled:,} compiled, {result.cached:,} cached), "
+        f"{human_size(result.package.stat().st_size)}, in {time.monotonic() - started:.1f} s"
+    )

@@ -1,0 +1,83 @@
+"""Compiling source text while the program runs, through the build's pipeline and cache."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cudaaot.builder.build import Targets, build_project, resolve_targets
+from cudaaot.builder.manifest import read_project
+from cudaaot.builder.progress import Progress
+from cudaaot.builder.settings import Settings
+from cudaaot.builder.table import Table
+from cudaaot.errors import Error, ManifestError
+from cudaaot.package.reader import Archive
+from cudaaot.runtime.packages import Package
+
+_SOURCE = "source.cu"
+
+
+def compile(
+    source: str | Sequence[str],
+    *,
+    target: Targets = "native",
+    kernels: Iterable[str] | Mapping[str, str] = (),
+    headers: Mapping[str, str] | None = None,
+    include: Iterable[str | os.PathLike[str]] = (),
+    defines: Mapping[str, str | int | float | bool] | None = None,
+    options: Iterable[str] = (),
+) -> Package:
+    """Compile CUDA C++ text, or fragments of it in order. The package's `log` holds the compiler's warnings.
+
+    `headers` are texts by the name that includes them. The other arguments are the manifest's keys.
+    """
+    files = {_checked(name): text for name, text in (headers or {}).items()}
+    files[_SOURCE] = source if isinstance(source, str) else _joined(source)
+    folders = [include] if isinstance(include, str | os.PathLike) else include
+    module = {
+        "sources": [_SOURCE],
+        "include": [".", *map(os.path.abspath, folders)],
+        "kernels": {n: _literal(k) for n, k in kernels.items()} if isinstance(kernels, Mapping) else _listed(kernels),
+        "defines": {name: _literal(v) if isinstance(v, str) else v for name, v in (defines or {}).items()},
+        "options": options if isinstance(options, str) else list(options),
+    }
+    root = Table("cudaaot.compile", "", {"package": {"name": "jit"}, "modules": {"jit": module}})
+    with TemporaryDirectory(prefix="cudaaot-") as folder:
+        for name, text in files.items():
+            if not isinstance(text, str):
+                raise ManifestError(f"cudaaot.compile: {name} must be text, but is {type(text).__name__}")
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
+        try:
+            project = read_project(Path(folder, "cudaaot.compile"), root, resolve_targets(target))
+            built = build_project(project, Settings(explain=False), Progress())
+        except Error as error:
+            error.args = (str(error).replace(f"{folder}/", "").replace("[modules.jit] ", ""),)
+            raise
+    file = io.BytesIO()
+    built.write(file)
+    return Package(Archive(file.getvalue()), log="\n".join(built.messages).replace(f"{folder}/", ""))
+
+
+def _joined(fragments: Sequence[str]) -> str:
+    """Each fragment counts its own lines, so that an error names the one that it is in."""
+    if not isinstance(fragments, Sequence) or not all(isinstance(fragment, str) for fragment in fragments):
+        raise ManifestError("cudaaot.compile: source must be text or a list of texts; read a file with read_text()")
+    return "".join(f'#line 1 "fragment{number}.cu"\n{text}\n' for number, text in enumerate(fragments, 1))
+
+
+def _checked(name: str) -> str:
+    tidy = os.path.normpath(name)
+    if os.path.isabs(tidy) or tidy.split("/")[0] in ("..", ".", ".cudaaot", _SOURCE) or "\0" in tidy:
+        raise ManifestError(f'cudaaot.compile: "{name}" cannot name a header; use a name like "ops/math.h"')
+    return tidy
+
+
+def _listed(kernels: Iterable[str]) -> list[str]:
+    return [_literal(kernel) for kernel in ([kernels] if isinstance(kernels, str) else kernels)]
+
+
+def _literal(text: str) -> str:
+    """There is no matrix here, so no brace is a placeholder."""
+    return str(text).replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,61 @@
+"""Rough readings of C++ text, for hints whose mistakes a compiler catches."""
+
+import re
+
+_COMMENT_OR_LITERAL = re.compile(
+    rb"""//(?:\\\n|[^\n])*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.DOTALL
+)
+_DIRECTIVE = re.compile(rb"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
+_TEMPLATE_KERNEL = re.compile(rb"\btemplate\s*<([^;{}]+?)>[^;{}<>]*?\b__global__\b([^;{}]*)\{")
+_VARIABLES = re.compile(rb"\b__(?:device|constant|managed)__\b((?:[^;{}()]|\([^;{}()]*\)|=\s*\{[^;]*\})*);")
+_WORD = re.compile(rb"[A-Za-z_]\w*")
+
+
+def _blank(match: re.Match[bytes]) -> bytes:
+    return re.sub(rb"[^\n]", b" ", match[0])
+
+
+def code_only(text: bytes) -> bytes:
+    """The text with its comments and literals made spaces, so that offsets hold."""
+    return _COMMENT_OR_LITERAL.sub(_blank, text)
+
+
+def words(text: bytes) -> set[bytes]:
+    return set(_WORD.findall(_COMMENT_OR_LITERAL.sub(b" ", text)))
+
+
+def variable_words(text: bytes) -> set[bytes]:
+    """Every word in a statement that may declare a `__device__`, `__constant__` or `__managed__` variable."""
+    code = _COMMENT_OR_LITERAL.sub(b" ", text)
+    return {word for statement in _VARIABLES.findall(code) for word in _WORD.findall(statement)}
+
+
+def template_kernels(text: bytes) -> list[str]:
+    """An example instantiation of each kernel template: `pad<float, 256>`."""
+    examples = []
+    for parameters, declaration in _TEMPLATE_KERNEL.findall(code_only(text)):
+        names = [name for name in re.findall(rb"(\w+)\s*\(", declaration) if not name.startswith(b"__")]
+        kinds = [part.split()[0] for part in parameters.split(b",") if part.strip()]
+        values = ["float" if k in (b"class", b"typename") else "true" if k == b"bool" else "256" for k in kinds]
+        examples += [f"{name.decode()}<{', '.join(values)}>" for name in names[:1]]
+    return examples
+
+
+def without_kernel_bodies(text: bytes) -> bytes:
+    """Empty the body of each kernel, so that a compile instantiates no more than their signatures need."""
+    code = _DIRECTIVE.sub(_blank, code_only(text))
+    kept, done = [], 0
+    for kernel in re.finditer(rb"\b__global__\b[^;{}]*\{", code):
+        if kernel.start() < done:
+            continue
+        depth = 1
+        for brace in re.compile(rb"[{}]").finditer(code, kernel.end()):
+            depth += 1 if brace[0] == b"{" else -1
+            if depth == 0:
+                body = text[kernel.end() : brace.start()]
+                directives = _DIRECTIVE.findall(body)
+                lasting = [line for line in directives if not re.match(rb"\s*#\s*(pragma|include)", line)]
+                kept += [text[done : kernel.end()], b"\n", *(line + b"\n" for line in lasting)]
+                done = brace.start()
+                break
+    return b"".join([*kept, text[done:]])

@@ -1,0 +1,1 @@
+#include "cudaaot/stdint.h"

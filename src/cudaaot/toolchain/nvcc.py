@@ -1,0 +1,64 @@
+"""nvcc: CUDA C++ to PTX, for sources that NVRTC cannot compile."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cudaaot.toolchain import process
+from cudaaot.toolchain.nvrtc import NAME_EXPRESSIONS
+from cudaaot.toolchain.result import Result
+
+_ADDRESS = re.compile(rb"^[^\n]*\b__cudaaot_kernel_(\d+) = ([\w$]+);\n", re.MULTILINE)
+
+
+def compile_source(
+    program: str, host: str, name: str, text: bytes, options: Sequence[str], kernels: Sequence[str]
+) -> tuple[Result, list[str]]:
+    """Compile `text` in place of the file `name`, and list the files that were read.
+
+    The working folder must be a private copy of the project, since the file is rewritten meanwhile.
+    """
+    source = Path(name)
+    original = source.read_bytes()
+    # Taking a template's address instantiates it, and the PTX then shows its symbol.
+    uses = [f"__device__ void* __cudaaot_kernel_{n} = (void*)({kernel});\n" for n, kernel in enumerate(kernels)]
+    if uses:
+        text += f'\n\n#line 1 "{NAME_EXPRESSIONS}"\n{"".join(uses)}'.encode()
+    with TemporaryDirectory() as folder:
+        output, listing = Path(folder, "output.ptx"), Path(folder, "read.d")
+        # nvcc hands its arguments to a shell, so only a harmless spelling of the name is passed.
+        plain = source.with_name(re.sub(r"[^\w.+-]|^-", "_", source.name, flags=re.ASCII))
+        plain = plain if plain == source else plain.with_name(f"_{plain.name}")
+        command = [program, "-ccbin", host, "-ptx", "-x", "cu", "-Wno-deprecated-gpu-targets", *options]
+        # Left alone, nvcc hashes the absolute path into the names of anonymous namespaces.
+        command += ["-Xcicc", f"--orig_src_path_name,{plain.name}", "-MD", "-MF", str(listing), "-o", str(output)]
+        try:
+            plain.write_bytes(text)
+            succeeded, log = process.run([*command, shell_safe(str(plain))])
+        finally:
+            if plain == source:
+                source.write_bytes(original)
+            else:
+                plain.unlink(missing_ok=True)
+        log = log.replace(str(plain), name)
+        if not succeeded:
+            return Result(None, log), []
+        ptx = output.read_bytes()
+        read = re.findall(r"^\s+(/.*?)(?: \\)?$", os.fsdecode(listing.read_bytes()), re.MULTILINE)
+    symbols = {kernels[int(number)]: symbol.decode() for number, symbol in _ADDRESS.findall(ptx)}
+    if b".debug_info" not in ptx:  # debug information refers to the variables
+        ptx = _ADDRESS.sub(b"", ptx)
+    return Result(ptx, log, symbols), [path.replace("\\ ", " ") for path in read]
+
+
+def shell_safe(path: str) -> str:
+    """A spelling of a relative path that survives nvcc's shell: the path, or one through a link to its folder."""
+    if not re.search(r"[$`\"\\,]|^-", path):
+        return path
+    folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
+    link = f".link-{os.fsencode(folder).hex()[-200:]}"
+    if not os.path.islink(link):
+        os.symlink(folder, link)
+    return os.path.join(link, name)
