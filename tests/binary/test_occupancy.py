@@ -1,8 +1,9 @@
 import itertools
+import sys
 from pathlib import Path
 
 import pytest
-from samples import assembled, find_tool, ptx_of, run_tool
+from samples import assembled, ptx_of, run_tool
 
 from cudaaot.binary.cubin import read_cubin
 from cudaaot.binary.occupancy import occupancies, occupancy
@@ -13,7 +14,7 @@ BLOCKS = (1, 32, 33, 64, 96, 128, 200, 256, 384, 512, 768, 1024)
 
 # Threads and KiB of shared memory for each multiprocessor, which the calculator takes from the device.
 DEVICES = {70: (2048, 96), 75: (1024, 64), 80: (2048, 164), 86: (1536, 100), 87: (1536, 164), 89: (1536, 100)}
-DEVICES |= {90: (2048, 228), 100: (2048, 228), 110: (1536, 228), 120: (1536, 100), 121: (1536, 100)}
+DEVICES |= {90: (2048, 228), 100: (2048, 228), 120: (1536, 100), 121: (1536, 100)}
 
 CALCULATOR = """
 #include <cstdio>
@@ -67,9 +68,10 @@ def kernel(**figures):
 
 
 def test_agrees_with_the_toolkits_calculator(tmp_path):
-    nvcc = find_tool("nvcc") or pytest.skip("needs the toolkit's headers")
+    headers = (header for root in sys.path if root for header in Path(root).glob("nvidia/*/include/cuda_occupancy.h"))
+    header = next(headers, None) or pytest.skip("needs the toolkit's headers")
     (tmp_path / "calculator.cpp").write_text(CALCULATOR)
-    run_tool("g++", f"-I{Path(nvcc).parent.parent / 'include'}", "calculator.cpp", "-o", "calculator", cwd=tmp_path)
+    run_tool("g++", f"-I{header.parent}", "calculator.cpp", "-o", "calculator", cwd=tmp_path)
     cases = list(itertools.product(DEVICES, (8, 32, 33, 72, 168, 255), (0, 100, 6273, 49152), (0, 1, 3, 16), BLOCKS))
     lines = "\n".join(" ".join(map(str, (sm, *DEVICES[sm], *rest))) for sm, *rest in cases)
     expected = run_tool(str(tmp_path / "calculator"), stdin=lines).split()

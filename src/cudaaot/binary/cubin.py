@@ -4,11 +4,11 @@ import hashlib
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 
 from cudaaot.binary import limits
-from cudaaot.binary.elf import Elf, Symbol, is_cubin
+from cudaaot.binary.elf import Elf, Section, Symbol, is_cubin
 from cudaaot.binary.names import plain_name
 from cudaaot.errors import PackageError
 from cudaaot.image import Image, KernelInfo, Variable
@@ -16,15 +16,17 @@ from cudaaot.signature import Param, untyped
 from cudaaot.targets import Target
 
 # Attributes of .nv.info, each a symbol's number and a value.
-_STACK, _FRAME, _REGISTERS = 0x12, 0x11, 0x2F
+_STACK, _FRAME, _REGISTERS = _FIGURES = 0x12, 0x11, 0x2F
 # Attributes of .nv.info.KERNEL.
-_MAX_THREADS, _REQUIRED_BLOCK, _PARAM, _CLUSTER, _LARGE_PARAM, _ANNOTATIONS = 0x05, 0x10, 0x17, 0x3D, 0x45, 0x55
-_CUDA_VERSION, _BARRIERS = 0x37, 0x4C
+_MAX_THREADS, _REQUIRED_BLOCK, _CLUSTER, _BARRIERS = 0x05, 0x10, 0x3D, 0x4C
+_PARAM, _LARGE_PARAM, _CUDA_VERSION, _ANNOTATIONS = 0x17, 0x45, 0x37, 0x55
+_OF_A_KERNEL = {_MAX_THREADS, _REQUIRED_BLOCK, _CLUSTER, _BARRIERS, _PARAM, _LARGE_PARAM, _CUDA_VERSION, _ANNOTATIONS}
 # An attribute of .nv.compat.
 _ARCH_SPECIFIC = 9
 
 _RECORD = struct.Struct("<BBH")
 _SIZED = 4  # the format of a record whose last field is the length of what follows
+_FIGURE = struct.Struct("<II")
 _PARAM_RECORD = struct.Struct("<xB6xHHI")  # attribute, position, offset, and a word with the size
 _PARAM_RECORDS = re.compile(rb"(?:\x04[\x17\x45]\x0c\0.{12}){1,256}", re.DOTALL)
 _UNBOUNDED = 0xFFFFFFFF
@@ -36,7 +38,7 @@ _RESERVED_SHARED = 1024
 _FIRST_TO_MARK_SPILLS = 126  # CUDA 12.6
 
 
-def read_cubin(data: bytes) -> Image:
+def read_cubin(data: bytes, *, hashed: bool = True) -> Image:
     if not is_cubin(data):
         raise PackageError("it is not a cubin")
     elf = Elf(data)
@@ -46,7 +48,8 @@ def read_cubin(data: bytes) -> Image:
         kernels = tuple(_kernels(elf, target, [s for s in symbols if s.type == _FUNCTION and s.other & _ENTRY]))
     except struct.error:
         raise PackageError("an attribute of a kernel is cut short") from None
-    return Image(target, len(data), hashlib.sha256(data).hexdigest(), kernels, tuple(_variables(elf, symbols)))
+    sha256 = hashlib.sha256(data).hexdigest() if hashed else ""
+    return Image(target, len(data), sha256, kernels, tuple(_variables(elf, symbols)))
 
 
 def kernel_numbers(data: bytes) -> dict[str, int]:
@@ -59,7 +62,7 @@ def _target(elf: Elf) -> Target:
         sm, specific = elf.flags & 0xFF, bool(elf.flags & 0x800)
     else:
         sm, specific = elf.flags >> 8 & 0xFF, bool(elf.flags & 0x8)
-        compat = dict(_records(elf.contents(elf.named(".nv.compat")), limits.MAX_RECORDS))
+        compat = dict(_records(elf, elf.named(".nv.compat"), {_ARCH_SPECIFIC}))
         specific = specific or compat.get(_ARCH_SPECIFIC, b"").startswith(b"\1")
     if sm < 10:
         raise PackageError("it names no SM")
@@ -68,56 +71,56 @@ def _target(elf: Elf) -> Target:
     return Target(sm, "a" if specific else "f" if family else "")
 
 
-def _records(data: bytes, most: int) -> list[tuple[int, bytes]]:
-    """Each record's attribute and value, except that a run of parameters comes whole, as one `_PARAM`."""
-    records: list[tuple[int, bytes]] = []
+def _records(elf: Elf, section: Section | None, wanted: Container[int]) -> Iterator[tuple[int, bytes]]:
+    """Each wanted attribute with its value, except that a run of parameters comes whole, as one `_PARAM`."""
+    data = elf.contents(section)
     at, end = 0, len(data)
-    for _ in range(most + 1):
-        if at >= end:
-            return records
+    limits.check("the size of its attributes", end, limits.MAX_ATTRIBUTES_BYTES)
+    while at < end:
         form, attribute, length = _RECORD.unpack_from(data, at)
-        if form != _SIZED:
-            start, at = at + 2, at + 4
-        elif attribute not in (_PARAM, _LARGE_PARAM):
-            start, at = at + 4, at + 4 + length
-        elif run := _PARAM_RECORDS.match(data, at):
-            attribute, start, at = _PARAM, at, run.end()
+        start = at
+        at += 4 + length if form == _SIZED else 4
+        if attribute not in wanted:
+            continue
+        if attribute not in (_PARAM, _LARGE_PARAM):
+            yield attribute, data[start + (4 if form == _SIZED else 2) : at]
+        elif run := _PARAM_RECORDS.match(data, start):
+            at = run.end()
+            yield _PARAM, run[0]
         else:
             raise PackageError("a kernel's parameter is malformed")
-        records.append((attribute, data[start:at]))
-    raise PackageError(f"it has more than the limit of {limits.MAX_RECORDS:,} attributes")
 
 
 def _kernels(elf: Elf, target: Target, entries: list[Symbol]) -> Iterator[KernelInfo]:
     # A kernel's own sections hold the number of the section with its code.
     infos = {section.info: section for section in elf.starting_with(".nv.info.")}
     shared = {section.info: section.size for section in elf.starting_with(".nv.shared.")}
-    common = _records(elf.contents(elf.named(".nv.info")), limits.MAX_RECORDS)
-    room = limits.MAX_RECORDS - len(common)
-    figures = {}
-    for attribute, value in common:
-        if attribute in (_STACK, _FRAME, _REGISTERS):
-            number, figure = struct.unpack("<II", value)
-            figures[attribute, number] = figure
-
     limits.check("the number of kernels", len(entries), limits.MAX_KERNELS)
-    if sum(infos[entry.section].size for entry in entries if entry.section in infos) > elf.size:
-        raise PackageError("its kernels' attributes overlap")
+    size = sum(infos[entry.section].size for entry in entries if entry.section in infos)
+    limits.check("the size of its kernels' attributes", size, min(elf.size, limits.MAX_ATTRIBUTES_BYTES))
+    figures = {}
+    for attribute, value in _records(elf, elf.named(".nv.info"), _FIGURES):
+        number, figure = _FIGURE.unpack(value)
+        figures[attribute, number] = figure
+
+    param_count = 0
     for entry in entries:
         if entry.section >= len(elf.sections):
             raise PackageError("a kernel has no code")
         code = elf.sections[entry.section]
-        records = _records(elf.contents(infos.get(entry.section)), room)
-        params = b"".join([value for attribute, value in records if attribute == _PARAM])
-        room -= len(records) + len(params) // _PARAM_RECORD.size
-        limits.check("the number of attributes", limits.MAX_RECORDS - room, limits.MAX_RECORDS)
-        attributes = dict(records)
+        attributes, params = {}, bytearray()
+        for attribute, value in _records(elf, infos.get(entry.section), _OF_A_KERNEL):
+            attributes[attribute] = value
+            if attribute == _PARAM:
+                params += value
+        param_count += len(params) // _PARAM_RECORD.size
+        limits.check("the number of parameters", param_count, limits.MAX_PARAMS)
         stack = figures.get((_STACK, entry.number), figures.get((_FRAME, entry.number)))
         bounds = _shape(attributes.get(_MAX_THREADS))
         yield KernelInfo(
             plain_name(entry.name),
             entry.name,
-            _params(params),
+            _params(bytes(params)),
             target,
             # Older cubins count registers and barriers in the header of the kernel's code.
             registers=figures.get((_REGISTERS, entry.number), code.info >> 24 or None),

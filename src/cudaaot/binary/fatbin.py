@@ -15,14 +15,15 @@ from cudaaot.binary.elf import Bytes
 from cudaaot.binary.ptx import read_ptx
 from cudaaot.errors import PackageError
 from cudaaot.image import Image
+from cudaaot.targets import Target
 
 MAGIC = b"\x50\xed\x55\xba"
 
 _HEADER = struct.Struct("<4s2xHQ")  # magic, size of this header, size of the entries
-# Kind, size of this header, size of the payload, its size less padding if compressed, flags, its size expanded.
-_ENTRY = struct.Struct("<H2xIQI20xQ8xQ")
+# Kind, size of this header, size of the payload, its size less padding if compressed, SM, flags, its size expanded.
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
-_LZ4, _ZSTD = 0x2000, 0x8000
+_LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 _PADDING = re.compile(rb"\0*")
 
 # Nothing here has a checksum to try before the bytes are held, so a large image must be a plausible one.
@@ -36,6 +37,7 @@ class Entry:
 
     fatbin: int
     kind: int
+    sm: int
     flags: int
     offset: int
     stored: int
@@ -72,14 +74,14 @@ def _entry(data: Bytes, fatbin: int, at: int, end: int) -> tuple[Entry, int]:
     """The entry at `at`, and where the next one starts."""
     if at + _ENTRY.size > end:
         raise PackageError("a fatbin's entry is cut short")
-    kind, header, padded, stored, flags, size = _ENTRY.unpack_from(data, at)
+    kind, header, padded, stored, sm, flags, size = _ENTRY.unpack_from(data, at)
     if not flags & (_LZ4 | _ZSTD):
         stored = size = padded
     if header < _ENTRY.size or stored > padded or at + header + padded > end:
         raise PackageError("a fatbin's entry is cut short or malformed")
     most = min(limits.MAX_IMAGE_BYTES, max(_ALWAYS_EXPANDED, _MOST_RATIO * stored))
     limits.check(f"the size of an image stored in {stored:,} bytes", size, most)
-    return Entry(fatbin, kind, flags, at + header, stored, size), at + header + padded
+    return Entry(fatbin, kind, sm, flags, at + header, stored, size), at + header + padded
 
 
 def payload(data: Bytes, entry: Entry) -> bytes:
@@ -92,11 +94,22 @@ def payload(data: Bytes, entry: Entry) -> bytes:
     return content.rstrip(b"\0") if entry.kind == _PTX else content
 
 
-def read_image(data: Bytes, entry: Entry) -> Image:
-    try:
-        return (read_ptx if entry.kind == _PTX else read_cubin)(payload(data, entry))
-    except PackageError as error:
-        raise PackageError(f"the image at offset {entry.offset:,}: {error}") from None
+def read_images(data: Bytes, fatbin: list[Entry], survey: bool) -> list[Image]:
+    """The images of one fatbin. A survey takes half the time: it hashes none, and opens no PTX beside a cubin."""
+    has_cubin = any(entry.kind == _CUBIN for entry in fatbin)
+    images = []
+    for entry in fatbin:
+        try:
+            if entry.kind == _CUBIN:
+                images.append(read_cubin(payload(data, entry), hashed=not survey))
+            elif survey and has_cubin:
+                suffix = "a" if entry.flags & _ARCH_SPECIFIC else "f" if entry.flags & _FAMILY else ""
+                images.append(Image(Target(entry.sm, suffix, virtual=True), entry.size, "", ()))
+            else:
+                images.append(read_ptx(payload(data, entry)))
+        except PackageError as error:
+            raise PackageError(f"the image at offset {entry.offset:,}: {error}") from None
+    return images
 
 
 def _expand_lz4(block: bytes, size: int) -> bytes:

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+from itertools import repeat
 
 from cudaaot.binary import fatbin, limits
 from cudaaot.binary.elf import Bytes
@@ -16,21 +17,21 @@ _MOST_PROCESSES = 8
 _inherited: Bytes = b""  # in a worker, the file
 
 
-def read_all(data: Bytes, fatbins: list[list[fatbin.Entry]]) -> list[list[Image]]:
+def read_all(data: Bytes, fatbins: list[list[fatbin.Entry]], survey: bool) -> list[list[Image]]:
     """The images of each fatbin. One goes whole to one worker, since its targets share their names and parameters."""
     total = sum(entry.size for entries in fatbins for entry in entries)
     limits.check("the size of its images", total, limits.most_expanded(len(data)))
     workers = min(len(os.sched_getaffinity(0)), total // _BYTES_WORTH_A_PROCESS, len(fatbins), _MOST_PROCESSES)
     # Workers are forked, to share the file's mapping, and that is safe only in a process with no other thread.
     if workers < 2 or threading.active_count() > 1:
-        return [[fatbin.read_image(data, entry) for entry in entries] for entries in fatbins]
+        return [fatbin.read_images(data, entries, survey) for entries in fatbins]
 
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (data,))
     try:
-        return list(pool.map(_read, fatbins, chunksize=1 + len(fatbins) // 200))
+        return list(pool.map(_read, fatbins, repeat(survey), chunksize=1 + len(fatbins) // 200))
     except BrokenProcessPool:
         raise PackageError("a process that was reading it was killed, perhaps for lack of memory") from None
     finally:
@@ -44,5 +45,5 @@ def _start_worker(data: Bytes) -> None:
     gc.disable()  # what is read has no cycles
 
 
-def _read(entries: list[fatbin.Entry]) -> list[Image]:
-    return [fatbin.read_image(_inherited, entry) for entry in entries]
+def _read(entries: list[fatbin.Entry], survey: bool) -> list[Image]:
+    return fatbin.read_images(_inherited, entries, survey)

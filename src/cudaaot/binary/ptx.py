@@ -40,6 +40,7 @@ _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|\d{1,20})U?"
 _ENTRY = re.compile(rf"\s*({_NAME})\s*(?:\(([^()]*)\))?(.*)", re.DOTALL)
 _IDENTIFIER = re.compile(rf"(?<![.:\w]){_NAME}")
 _TOKEN = re.compile(r"[.$%]?[\w$]+|\S")
+_UNSIZED = re.compile(r"\[\s*\]")
 _IN_PARENTHESES = re.compile(r"\([^()]*\)")
 _SHAPE = re.compile(
     rf"\.(maxntid|reqntid|reqnctapercluster)\s+({_NUMBER})(?:\s*,\s*({_NUMBER}))?(?:\s*,\s*({_NUMBER}))?"
@@ -99,11 +100,11 @@ class _Scanner:
                 more, end = self.head(len(head))
                 head += f";{more}"
             if directive in ("global", "const"):
-                values = 0
+                values, is_unsized = 0, _UNSIZED.search(head)
                 while end == b"{":
                     start = self.at
                     self.skip_block()
-                    values = self.text.count(b",", start, self.at) + 1
+                    values = self.text.count(b",", start, self.at) + 1 if is_unsized else 0
                     more, end = self.head(len(head))
                     head += f" {more}"
                 yield directive, head, values
@@ -136,6 +137,11 @@ class _Scanner:
         return _code(self.text[start : self.at - 1]), end
 
     def skip_block(self) -> None:
+        # A table of numbers can run to megabytes, which bytes.find crosses far faster than a regex.
+        close = self.text.find(b"}", self.at)
+        if close >= 0 and all(self.text.find(mark, self.at, close) < 0 for mark in b'{/"'):
+            self.at = close + 1
+            return
         depth = 1
         while depth:
             brace = self.skip(_TO_BRACE)

@@ -40,7 +40,7 @@ def command(file: Path, pattern: str | None, sm: int | None, sass: bool, ptx: bo
     if sass + ptx + as_json > 1:
         raise click.UsageError("give only one of --sass, --ptx and --json")
     gc.disable()  # a large library makes millions of objects and no cycles, and the process is about to end
-    with open_contents(file) as contents:
+    with open_contents(file, for_summary=pattern is None and not (sm or sass or ptx or as_json)) as contents:
         if pattern is not None:
             contents = matching(contents, pattern)
         contents, missing = for_device(contents, sm) if sm else (contents, [])

@@ -30,7 +30,7 @@ def show_overview(label: str, contents: Contents, sm: int | None) -> None:
         paragraph(f"Not read: {counted(contents.unread_images, 'image')} for link-time optimisation.")
     if contents.images:
         click.echo()
-        _show_targets(contents.images)
+        _show_targets(contents)
     if len(contents.kernels) <= _MOST_IN_FULL:
         for match in contents.kernels:
             click.echo()
@@ -54,14 +54,15 @@ def _by_target(match: Match) -> list[KernelInfo]:
     return sorted((info for _, info in match.holders), key=lambda info: info.target.order)
 
 
-def _show_targets(images: Sequence[Image]) -> None:
+def _show_targets(contents: Contents) -> None:
     by_target: dict[Target, list[Image]] = {}
-    for image in images:
+    for image in contents.images:
         by_target.setdefault(image.target, []).append(image)
     rows = []
     for target in sorted(by_target, key=lambda target: target.order):
         its = by_target[target]
-        kernels, size = sum(len(image.kernels) for image in its), sum(image.size for image in its)
+        size = sum(image.size for image in its)
+        kernels = None if target.virtual and contents.is_survey else sum(len(image.kernels) for image in its)
         spilling = None if target.virtual else sum(info.spills for image in its for info in image.kernels)
         rows.append((str(target), _number(len(its)), _number(kernels), _number(spilling), human_size(size)))
     table(("target", "images", "kernels", "spilling", "size"), rows)

@@ -16,7 +16,7 @@ _SHORTEST_NAME = 24
 
 
 def width() -> int:
-    return max(20, shutil.get_terminal_size((80, 24)).columns)
+    return max(20, shutil.get_terminal_size().columns or 80)
 
 
 def styled(text: str, *, bold: bool = False, color: str | None = None) -> str:

@@ -23,6 +23,8 @@ from cudaaot.package.source import open_regular
 
 FileKind = Literal["package", "cubin", "ptx", "fatbin", "host binary"]
 
+_SURVEYED_ABOVE = 8 << 20
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -34,10 +36,12 @@ class Contents:
     name: str | None = None
     version: str | None = None
     unread_images: int = 0  # of intermediate code, which records no kernels
+    is_survey: bool = False  # its images have no SHA-256 and cannot be read, and its PTX may list no kernels
 
 
 @contextmanager
-def open_contents(path: str | os.PathLike[str]) -> Iterator[Contents]:
+def open_contents(path: str | os.PathLike[str], *, for_summary: bool = False) -> Iterator[Contents]:
+    """`for_summary` lets a large library be surveyed: see `Contents.is_survey`."""
     label = os.fspath(path)
     with open_regular(path, label) as file:
         size = os.fstat(file.fileno()).st_size
@@ -47,27 +51,30 @@ def open_contents(path: str | os.PathLike[str]) -> Iterator[Contents]:
                 yield Contents("package", size, images, kernels, archive.read, archive.name, archive.version)
         else:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                yield read_binary(data, label)
+                yield read_binary(data, label, survey=for_summary and size > _SURVEYED_ABOVE)
 
 
-def read_binary(data: Bytes, label: str) -> Contents:
+def read_binary(data: Bytes, label: str, *, survey: bool = False) -> Contents:
     """The contents of any file but a package."""
     start = data[:64]
     try:
         if start.startswith(fatbin.MAGIC):
-            return _read_fatbins("fatbin", data, ((None, entry) for entry in fatbin.entries(data, 0, len(data))))
+            entries = ((None, entry) for entry in fatbin.entries(data, 0, len(data)))
+            return _read_fatbins("fatbin", data, entries, survey)
         if is_image(data):
             image, content = read_bare(data)
             kernels = tuple(Match(info.name, (), ((image, info),)) for info in image.kernels)
             return Contents(image.kind, len(data), (image,), kernels, lambda _: content)
         if start.startswith((elf.MAGIC, host.ARCHIVE_MAGIC)):
-            return _read_fatbins("host binary", data, host.fatbin_entries(data))
+            return _read_fatbins("host binary", data, host.fatbin_entries(data), survey)
     except PackageError as error:
         raise PackageError(f"{label} cannot be read: {error}") from None
     raise PackageError(f"{label} is no cudaaot package, cubin, PTX, fatbin, ELF file or static library")
 
 
-def _read_fatbins(kind: FileKind, data: Bytes, found: Iterator[tuple[str | None, fatbin.Entry]]) -> Contents:
+def _read_fatbins(
+    kind: FileKind, data: Bytes, found: Iterator[tuple[str | None, fatbin.Entry]], survey: bool
+) -> Contents:
     # All the headers come first, so that a file that is cut short or too large fails before any work is done.
     fatbins: dict[int, list[fatbin.Entry]] = {}
     members = {}
@@ -83,9 +90,10 @@ def _read_fatbins(kind: FileKind, data: Bytes, found: Iterator[tuple[str | None,
     images: list[Image] = []
     kernels = []
     places = {}
-    for (offset, entries), read in zip(fatbins.items(), read_all(data, list(fatbins.values())), strict=True):
+    for entries, read in zip(fatbins.values(), read_all(data, list(fatbins.values()), survey), strict=True):
         holders: dict[str, list[tuple[Image, KernelInfo]]] = {}
-        for entry, image in zip(entries, (replace(image, source=members[offset]) for image in read), strict=True):
+        for entry, unnamed in zip(entries, read, strict=True):
+            image = replace(unnamed, source=members[entry.fatbin])
             images.append(image)
             places[image.sha256] = entry
             for info in image.kernels:
@@ -98,6 +106,7 @@ def _read_fatbins(kind: FileKind, data: Bytes, found: Iterator[tuple[str | None,
         tuple(kernels),
         lambda image: fatbin.payload(data, places[image.sha256]),
         unread_images=count - len(images),
+        is_survey=survey,
     )
 
 
