@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from cudaaot.errors import StateError as StateError
     from cudaaot.errors import ToolchainError as ToolchainError
     from cudaaot.jit import compile as compile
+    from cudaaot.runtime.arrays import View as View
     from cudaaot.runtime.arrays import view as view
     from cudaaot.runtime.buffers import Buffer as Buffer
     from cudaaot.runtime.devices import Device as Device
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from cudaaot.runtime.queues import StreamLike as StreamLike
     from cudaaot.runtime.streams import Stream as Stream
     from cudaaot.runtime.tensor_maps import TensorMap as TensorMap
+    from cudaaot.runtime.tuning import tune as tune
 
 _HOMES = {
     "builder.build": ("BuildResult", "build"),
@@ -74,7 +76,7 @@ _HOMES = {
         "ToolchainError",
     ),
     "jit": ("compile",),
-    "runtime.arrays": ("view",),
+    "runtime.arrays": ("View", "view"),
     "runtime.buffers": ("Buffer",),
     "runtime.devices": ("Device", "devices"),
     "runtime.events": ("Event",),
@@ -86,6 +88,7 @@ _HOMES = {
     "runtime.queues": ("StreamLike",),
     "runtime.streams": ("Stream",),
     "runtime.tensor_maps": ("TensorMap",),
+    "runtime.tuning": ("tune",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 

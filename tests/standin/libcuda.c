@@ -30,7 +30,7 @@ typedef struct Object {
 /* Tests read and write these. */
 int standin_version = 13000, standin_device_count = DEVICES, standin_misuses;
 int standin_capabilities[DEVICES] = {90, 80, 89, 103};
-int standin_max_threads = 1024, standin_static_shared;
+int standin_max_threads = 1024, standin_static_shared, standin_elapsed_us = 1500;
 int standin_parameter_sizes[MOST_PARAMETERS]; /* of the next launches, up to the first zero */
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -230,7 +230,7 @@ int cuCtxRecordEvent(Object *context, Object *event) {
 }
 int cuEventQuery(Object *event) { ENTER; UNSAFE; NEED(event, EVENT); return event->owner && event->owner->held ? NOT_READY : OK; }
 int cuEventSynchronize(Object *event) { ENTER; NEED(event, EVENT); if (event->owner) event->owner->held = false; return OK; }
-int cuEventElapsedTime(float *ms, Object *start, Object *end) { ENTER; NEED(start, EVENT); NEED(end, EVENT); *ms = 1.5f; return OK; }
+int cuEventElapsedTime(float *ms, Object *start, Object *end) { ENTER; NEED(start, EVENT); NEED(end, EVENT); *ms = standin_elapsed_us / 1e3f; return OK; }
 
 static void *run_call(void *call) { return ((Object *)call)->function(((Object *)call)->data), NULL; }
 static int run_on_another_thread(void (*function)(void *), void *data) {

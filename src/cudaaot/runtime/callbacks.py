@@ -4,6 +4,7 @@ import atexit
 import ctypes
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from threading import get_ident
 from weakref import WeakValueDictionary
@@ -35,11 +36,16 @@ def enqueue(queue: Queue, function: Callable[[], object]) -> None:
     else:
         _once[number] = _Callback(function, queue.device, queue.handle)
     _devices.add(queue.device)
-    try:
-        driver.call("cuLaunchHostFunc", queue.handle, _RUN_ADDRESS, number)
-    except DriverError:
+    if status := _launch_host_function()(queue.handle, _run, number):
         _once.pop(number, None)
-        raise
+        raise driver.failure(status, "cuLaunchHostFunc")
+
+
+@cache
+def _launch_host_function() -> Callable[..., int]:
+    """Not cuda.bindings' own, which frees a wrapper after the first call, and so crashes a graph's second replay."""
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+    return prototype(driver.address("cuLaunchHostFunc", 10000))
 
 
 def raise_failure(device: int, stream: int = ANY_STREAM) -> None:
@@ -69,9 +75,6 @@ def _call(callback: _Callback) -> None:
         callback.function()
     except BaseException as error:
         _failures.append((callback, error))
-
-
-_RUN_ADDRESS = ctypes.cast(_run, ctypes.c_void_p).value
 
 
 @atexit.register

@@ -42,11 +42,11 @@ class Package(lifetime.Closable):
             self._by_query[query] = self._kernel(lookup.find_kernel(archive, name, variant))
         return self._by_query[query]
 
-    def kernels(self, name: str | None = None, /) -> list[Kernel]:
-        """Every kernel, or every variant and overload of one name."""
-        if name is None:
+    def kernels(self, name: str | None = None, /, **variant: object) -> list[Kernel]:
+        """Every kernel, or every overload and variant of one name that has these matrix values."""
+        if name is None and not variant:
             return [self._kernel(match) for match in lookup.all_kernels(self._libraries.archive)]
-        return [self._kernel(match) for match in lookup.find_kernels(self._archive_for(name), name)]
+        return [self._kernel(match) for match in lookup.find_kernels(self._archive_for(name), str(name), variant)]
 
     def variable(self, name: str, /, device: int | Device = 0, **variant: object) -> Buffer:
         """A device's copy of a variable, to read with `stream.download` and write with `stream.copy` or `fill`."""

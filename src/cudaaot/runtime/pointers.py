@@ -34,9 +34,9 @@ def pointee_of(pointer: Type) -> Pointee:
 
 
 def _dtypes(name: str) -> tuple[str, ...]:
-    if name.startswith("float4"):
+    if name.startswith("float4_"):
         return ("float4_e2m1fn_x2", "uint8", "int8")
-    if name.startswith("float6"):
+    if name.startswith("float6_"):
         return ("uint8", "int8")
     if name not in BY_NAME:  # no array has such a dtype
         return ()

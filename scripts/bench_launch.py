@@ -1,0 +1,157 @@
+"""Host time per launch, beside cuLaunchKernel in a C loop, cuda.core, CuPy and Triton, all in one process.
+
+Needs a GPU, gcc, and those libraries with PyTorch. Timings drift by half within a run, so each round times the C loop
+and then one contestant, and the figure is the median of the rounds' ratios.
+"""
+
+import ctypes
+import subprocess
+import tempfile
+import timeit
+from pathlib import Path
+from statistics import median, quantiles
+from types import SimpleNamespace
+
+import cuda.core
+import cupy
+import numpy
+import torch
+import triton
+import triton.language as tl
+from cuda.bindings import driver
+
+import cudaaot
+
+SOURCES = Path(__file__).with_name("bench_kernels")
+ROUNDS, LAUNCHES, N = 101, 200, 1024
+
+# Each is a statement, timed in a loop with the names that `prepare` gives.
+FOUR_ARGUMENTS = {
+    "cudaaot, bind": "bound(stream=ours)",
+    "cudaaot, Buffers": "saxpy(2.0, bx, by, 1024, grid=4, block=256, stream=ours)",
+    "cudaaot, torch tensors, torch's stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=side)",
+    "cudaaot, torch tensors, our stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=ours)",
+    "cudaaot, views of torch tensors": "saxpy(2.0, vx, vy, 1024, grid=4, block=256, stream=side)",
+    "cudaaot, CuPy arrays, CuPy's stream": "saxpy(2.0, cx, cy, 1024, grid=4, block=256, stream=cupy_stream)",
+    "cudaaot without its C launcher, Buffers": "saxpy._launch(2.0, bx, by, 1024, grid=4, block=256, stream=ours)",
+    "cuda.core, all prebuilt, raw pointers": "core_launch(core_stream, core_config, core_saxpy, a, px, py, n)",
+    "cuda.core, all prebuilt, torch data_ptr()": (
+        "core_launch(core_stream, core_config, core_saxpy, a, tx.data_ptr(), ty.data_ptr(), n)"
+    ),
+    "CuPy RawKernel, prebuilt scalars": "cupy_saxpy((4,), (256,), (a, cx, cy, n))",
+    "Triton": "triton_saxpy[(4,)](2.0, tx, ty, 1024, 256)",
+}
+SIXTEEN_ARGUMENTS = {
+    "cudaaot, torch tensors": "sixteen(*tensors, *numbers, grid=4, block=256, stream=side)",
+    "cuda.core, all prebuilt, raw pointers": "core_launch(core_stream, core_config, core_sixteen, *pointers, *scalars)",
+    "cuda.core, all prebuilt, torch data_ptr()": (
+        "core_launch(core_stream, core_config, core_sixteen, *map(data_ptr, tensors), *scalars)"
+    ),
+    "CuPy RawKernel, prebuilt scalars, CuPy arrays": "cupy_sixteen((4,), (256,), (*arrays, *scalars))",
+    "Triton": "triton_sixteen[(4,)](*tensors, *numbers, 256)",
+}
+
+
+@triton.jit
+def triton_saxpy(a, x, y, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(y + i, i < n) + a * tl.load(x + i, i < n), i < n)
+
+
+@triton.jit
+def triton_sixteen(x0, x1, x2, x3, x4, x5, x6, y, a0, a1, a2, a3, b0, b1, b2, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = a0 * tl.load(x0 + i) + a1 * tl.load(x1 + i) + a2 * tl.load(x2 + i) + a3 * tl.load(x3 + i)
+    total += b0 * tl.load(x4 + i) + b1 * tl.load(x5 + i) + b2 * tl.load(x6 + i)
+    tl.store(y + i, tl.load(y + i) + total, i < n)
+
+
+def prepare(folder):
+    """The names that the statements use. Every library launches the same cubin, except Triton, which makes its own."""
+    path = cudaaot.build(SOURCES / "cudaaot.toml", output=folder / "bench.cudaaot", targets=["native"]).package
+    package = cudaaot.load(path)
+    archive, cubin = package._libraries.archive, folder / "bench.cubin"
+    cubin.write_bytes(archive.read(archive.images()[0]))
+    names = SimpleNamespace(triton_saxpy=triton_saxpy, triton_sixteen=triton_sixteen, data_ptr=torch.Tensor.data_ptr)
+
+    names.a, names.n, names.numbers = numpy.float32(2), numpy.int32(N), (1.5, 2.5, 3.5, 4.5, 5, 6, 7, N)
+    names.scalars = [*map(numpy.float32, names.numbers[:4]), *map(numpy.int32, names.numbers[4:])]
+
+    names.ours, names.saxpy, names.sixteen = cudaaot.Stream(), package.kernel("saxpy"), package.kernel("sixteen")
+    names.bx, names.by = names.ours.zeros(N, "float32"), names.ours.zeros(N, "float32")
+    names.px, names.py = names.bx.pointer, names.by.pointer
+    names.bound = names.saxpy.bind(2.0, names.bx, names.by, N, grid=4, block=256)
+
+    names.side = torch.cuda.Stream()
+    torch.cuda.set_stream(names.side)
+    names.tensors = [torch.zeros(N, device="cuda") for _ in range(8)]
+    names.tx, *_, names.ty = names.tensors
+    names.vx, names.vy = cudaaot.view(names.tx, strided=True), cudaaot.view(names.ty, dtype="float32")
+    names.pointers = [tensor.data_ptr() for tensor in names.tensors]
+
+    names.cupy_stream = cupy.cuda.Stream(non_blocking=True).use()
+    names.arrays = [cupy.zeros(N, "float32") for _ in range(8)]
+    names.cx, *_, names.cy = names.arrays
+    module = cupy.RawModule(path=str(cubin))
+    names.cupy_saxpy, names.cupy_sixteen = module.get_function("saxpy"), module.get_function("sixteen")
+
+    device = cuda.core.Device()
+    device.set_current()
+    names.core_code = cuda.core.ObjectCode.from_cubin(str(cubin))
+    names.core_saxpy, names.core_sixteen = names.core_code.get_kernel("saxpy"), names.core_code.get_kernel("sixteen")
+    names.core_launch, names.core_stream = cuda.core.launch, device.create_stream()
+    names.core_config = cuda.core.LaunchConfig(grid=4, block=256)
+    return names
+
+
+def c_loop(library, kernel, stream, values):
+    """A function that launches the kernel LAUNCHES times from C."""
+    launch = int(driver.cuGetProcAddress(b"cuLaunchKernel", 4000, 0)[1])
+    fixed = [ctypes.c_void_p(address) for address in (launch, kernel._function(0).handle, stream.handle)]
+    parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+
+    def run(keep=values):
+        if status := library.loop(*fixed, parameters, LAUNCHES):
+            raise RuntimeError(f"cuLaunchKernel returned {status}")
+
+    return run
+
+
+def compare(title, floor, contestants, names):
+    device = cudaaot.Device()
+    timers = {label: timeit.Timer(statement, globals=vars(names)) for label, statement in contestants.items()}
+    floors, times = {label: [] for label in timers}, {label: [] for label in timers}
+    for timer in timers.values():
+        timer.timeit(LAUNCHES)
+    for _ in range(ROUNDS):
+        for label, timer in timers.items():
+            device.synchronize()
+            floors[label].append(timeit.timeit(floor, number=1))
+            device.synchronize()
+            times[label].append(timer.timeit(LAUNCHES))
+
+    print(f"\n{title:<48}{'µs':>7}{'x C loop':>10}  quartiles")
+    print(f"{'cuLaunchKernel in a C loop':<48}{median(t for ts in floors.values() for t in ts) / LAUNCHES * 1e6:7.2f}")
+    for label in timers:
+        low, middle, high = quantiles(time / floor for time, floor in zip(times[label], floors[label], strict=True))
+        print(f"{label:<48}{median(times[label]) / LAUNCHES * 1e6:7.2f}{middle:10.2f}  {low:.2f}-{high:.2f}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        names = prepare(Path(folder))
+        subprocess.run(["gcc", "-O2", "-shared", "-fPIC", SOURCES / "loop.c", "-o", f"{folder}/loop.so"], check=True)
+        library = ctypes.CDLL(f"{folder}/loop.so")
+    versions = ", ".join(f"{module.__name__} {module.__version__}" for module in (torch, cupy, triton, cuda.core))
+    print(f"{cudaaot.Device().name}; {versions}; {ROUNDS} rounds of {LAUNCHES} launches")
+
+    four = [ctypes.c_float(2), ctypes.c_void_p(names.px), ctypes.c_void_p(names.py), ctypes.c_int(N)]
+    compare("Four arguments", c_loop(library, names.saxpy, names.ours, four), FOUR_ARGUMENTS, names)
+    sixteen = [ctypes.c_void_p(pointer) for pointer in names.pointers]
+    sixteen += [ctypes.c_float(each) if isinstance(each, float) else ctypes.c_int(each) for each in names.numbers]
+    floor = c_loop(library, names.sixteen, names.ours, sixteen)
+    compare("Sixteen arguments, eight of them arrays", floor, SIXTEEN_ARGUMENTS, names)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+import gc
+import re
+
+import numpy as np
+import pytest
+from projects import ROOT
+
+import cudaaot
+
+pytestmark = pytest.mark.gpu
+
+FOUR = {"grid": 1, "block": 4}
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+def test_tensors_launch_in_c_even_if_they_require_grad(torch, package_path):
+    saxpy = cudaaot.load(package_path).kernel("saxpy")
+    x, y = torch.nn.Parameter(torch.arange(4.0, device="cuda")), torch.zeros(4, device="cuda")
+    saxpy(1, x, y, 4, **FOUR, stream=torch.cuda.current_stream())
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        saxpy._launch = None
+    saxpy(1, x, y, 4, **FOUR, stream=torch.cuda.current_stream())
+    saxpy(1, x[1:], y, 3, **FOUR, stream=torch.cuda.current_stream().cuda_stream)
+    assert y.tolist() == [1, 4, 7, 6]
+
+
+def test_bfloat16_and_fp8_tensors_are_taken(torch, package):
+    arrays = [torch.arange(4.0, device="cuda").to(dtype) for dtype in (torch.bfloat16, torch.float8_e4m3fn, torch.half)]
+    kernel = package.kernel("narrow_arrays")
+    for _ in range(2):
+        out = torch.zeros(4, device="cuda")
+        kernel(*arrays, out, **FOUR, stream=0)
+        assert out.tolist() == [0, 3, 6, 9]
+    with pytest.raises(cudaaot.ArgumentError, match="needs bfloat16 data, but got a float16 array"):
+        kernel(*arrays[::-1], out, **FOUR, stream=0)
+
+
+def test_wrong_tensors_are_refused(torch, saxpy):
+    good = torch.zeros(4, 4, device="cuda")
+    saxpy(1, good, good, 0, **FOUR, stream=0)
+    wrong = {
+        "float64": good.double(),
+        "dense": good.T,
+        "host array": good.cpu(),
+        "conjugate": good.cfloat().conj(),
+        "meta": good.to("meta"),
+        "exported": good.to_sparse(),
+    }
+    for reason, tensor in wrong.items():
+        with pytest.raises(cudaaot.ArgumentError, match=rf"const float\* x.*{reason}"):
+            saxpy(1, tensor, good, 0, **FOUR, stream=0)
+
+
+def test_strided_pinned_and_empty_tensors_pass(torch, package, saxpy):
+    matrix, out = torch.arange(16.0, device="cuda").view(4, 4), torch.zeros(4).pin_memory()
+    package.kernel("gather")(cudaaot.view(matrix[:, 1], strided=True), 4, out, **FOUR, stream=0)
+    saxpy(1, matrix[:0], matrix[:0], 0, **FOUR, stream=0)
+    torch.cuda.synchronize()
+    assert out.tolist() == [1, 5, 9, 13]
+
+
+def test_a_launch_runs_in_order_on_a_side_stream(torch, saxpy, stall):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        x, y = torch.zeros(4, device="cuda"), torch.zeros(4, device="cuda")
+        y.add_(x)
+        stall(side)
+        x.fill_(3)
+        saxpy(2, x, y, 4, **FOUR, stream=side)
+        assert not side.query()
+        assert y.add_(1).tolist() == [7] * 4
+
+
+def test_a_torch_graph_keeps_our_package_and_buffers(torch, package_path, stream):
+    package, x = cudaaot.load(package_path), stream.upload(np.ones(4, np.float32))
+    litter, y, graph = stream.device.empty(4, "int32"), torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
+    stream.synchronize()
+    before = stream.device.pool.stats().used
+    with torch.cuda.graph(graph):
+        package.kernel("saxpy")(2, x, y, 4, **FOUR, stream=torch.cuda.current_stream())
+        package.kernel("saxpy").bind(1, x, y, 4, **FOUR)(stream=torch.cuda.current_stream())
+        y.mul_(2)
+        x.close(), package.close(), litter.close()
+    stream.device.synchronize()
+    assert stream.device.pool.stats().used == before
+    graph.replay(), graph.replay()
+    assert y.tolist() == [18] * 4
+
+    del graph
+    gc.collect()
+    for _ in range(1000):  # the driver tells of the graph's end from another thread
+        stream.device.synchronize()
+        if stream.device.pool.stats().used < before:
+            break
+    assert stream.device.pool.stats().used < before
+
+
+def test_torch_work_is_captured_on_our_stream(torch, saxpy, stream):
+    x, y = torch.ones(4, device="cuda"), torch.zeros(4, device="cuda")
+    y.mul_(2)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)), stream.capture() as graph:
+        saxpy(1, x, y, 4, **FOUR, stream=torch.cuda.current_stream())
+        y.mul_(2)
+    graph.launch(stream=stream), graph.launch(stream=stream)
+    assert stream.download(y).tolist() == [6] * 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "int64", "bool"])
+def test_torch_takes_a_buffer_in_order_and_keeps_it(torch, stream, stall, dtype):
+    buffer = stream.zeros((2, 3), dtype)
+    stall(stream, 100)
+    stream.fill(buffer, 1)
+    tensor, address = torch.from_dlpack(buffer), buffer.pointer
+    buffer.close()
+    stream.zeros((2, 3), dtype)
+    assert (tensor.data_ptr(), buffer.dtype) == (address, tensor.dtype)
+    assert tensor.float().tolist() == [[1] * 3] * 2
+
+
+def test_the_documented_custom_op_works_under_torch_compile(torch, package):
+    recipe = re.search(r"## A custom operator.*?```python\n(.*?)```", (ROOT / "docs/interop.md").read_text(), re.S)
+    names = {"package": package}
+    exec(recipe[1], names)
+    x, y = (torch.rand(1000, device="cuda", requires_grad=True) for _ in range(2))
+    torch.library.opcheck(names["saxpy"], (2.0, x, y), test_utils=("test_schema", "test_faketensor"))
+    result = names["model"](x, y)
+    torch.testing.assert_close(result, torch.relu(2 * x + y))
+    result.sum().backward()
+    assert (x.grad.unique().tolist(), y.grad.unique().tolist()) == ([2], [1])

@@ -1,0 +1,116 @@
+"""Arrays and streams of other libraries, over the stand-in's memory. The layouts are written from dlpack.h."""
+
+import ctypes
+import struct
+from types import SimpleNamespace
+
+import numpy as np
+
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_EXCHANGE_API_NAME = b"dlpack_exchange_api"  # a capsule keeps only the address of its name
+_TENSOR = "QiiiBBHQQQ"
+
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+
+
+class Described:
+    """Strides are in elements, and `device` is DLPack's pair."""
+
+    def __init__(self, address, dtype="float32", shape=(4,), strides=None, device=(2, 0), read_only=False):
+        self.address, self.element, self.shape, self.place = address, np.dtype(dtype), shape, device
+        self.read_only, self.streams = read_only, []
+        self.steps = strides or tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+        self._axes = np.array([*shape, *self.steps], np.int64)
+
+    def tensor(self):
+        code, bits, axes = _TYPE_CODES[self.element.kind], 8 * self.element.itemsize, self._axes.ctypes.data
+        rank, offset = len(self.shape), self.address % 256
+        return struct.pack(
+            _TENSOR, self.address - offset, *self.place, rank, code, bits, 1, axes, axes + 8 * rank, offset
+        )
+
+
+class DLPackArray(Described):
+    def __dlpack_device__(self):
+        return self.place
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        self.streams.append(stream)
+        self._managed = ctypes.create_string_buffer(struct.pack("IIQQQ", 1, 0, 0, 0, self.read_only) + self.tensor())
+        return new_capsule(self._managed, b"dltensor_versioned", None)
+
+
+class LegacyDLPackArray(DLPackArray):
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        self._managed = ctypes.create_string_buffer(self.tensor() + bytes(16))
+        return new_capsule(self._managed, b"dltensor", None)
+
+
+class InterfaceArray(Described):
+    stream = None
+
+    @property
+    def __cuda_array_interface__(self):
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": tuple(step * self.element.itemsize for step in self.steps),
+            "typestr": self.element.str,
+            "data": (self.address, self.read_only),
+            "stream": self.stream,
+        }
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+def _describe(array, out):
+    ctypes.memmove(out, array.tensor(), struct.calcsize(_TENSOR))
+    return 0
+
+
+_exchange_api = ctypes.create_string_buffer(
+    struct.pack("IIQQQQQQ", 1, 3, 0, 0, 0, 0, ctypes.cast(_describe, ctypes.c_void_p).value, 0)
+)
+
+
+class Tensor(Described):
+    """As much of a PyTorch tensor as the runtime reads."""
+
+    __dlpack_c_exchange_api__ = new_capsule(_exchange_api, _EXCHANGE_API_NAME, None)
+    conjugate = False
+
+    @property
+    def device(self):
+        return SimpleNamespace(type="cuda" if self.place[0] == 2 else "cpu", index=self.place[1])
+
+    @property
+    def dtype(self):
+        return self.element
+
+    def data_ptr(self):
+        return self.address
+
+    def stride(self):
+        return self.steps
+
+    def is_conj(self):
+        return self.conjugate
+
+
+torch = SimpleNamespace(Tensor=Tensor, cuda=SimpleNamespace(is_initialized=lambda: False))
+
+
+class ForeignStream:
+    """A stream that cudaaot did not make."""
+
+    def __init__(self, device=0):
+        from cuda.bindings import driver
+
+        driver.cuCtxPushCurrent(driver.cuDevicePrimaryCtxRetain(device)[1])
+        self.handle = int(driver.cuStreamCreateWithPriority(1, 0)[1])
+        driver.cuCtxPopCurrent()
+
+    def __cuda_stream__(self):
+        return (0, self.handle)
