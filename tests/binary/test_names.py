@@ -79,6 +79,8 @@ def test_nvrtcs_private_scopes_are_dropped(options):
         ("_ZN34_INTERNAL_d6569858_4_k_cu_6f4c32d436_GLOBAL__N__d6569858_4_k_cu_6f4c32d42avE", "av"),
         ("__nv_static_25__d6569858_4_k_cu_6f4c32d4__Z2stPi", "st"),
         ("__nv_static_25__d6569858_4_k_cu_6f4c32d4_sv", "sv"),
+        ("_ZN3cub16_V_300500_SM_9006detail11EmptyKernelIvEEvv", "cub::detail::EmptyKernel<void>"),
+        ("_ZN3cub17CUB_200802_SM_80011EmptyKernelIvEEvv", "cub::EmptyKernel<void>"),
         ("_Z99short", "_Z99short"),
     ],
 )

@@ -12,7 +12,7 @@ BY_HAND = b"""/* .entry in_a_comment( */ .version 8.0 // {
 .extern .func (.param .b32 result) vprintf(.param .b64 format, .param .b64 values);
 .extern .shared .align 16 .b8 dynamic[];
 .global .attribute(.managed) .align 8 .v2 .u32 pairs[] = {{1, 2}, {3, 4}};
-.const .u16 grid[0x2][010], one;
+.const .u16 grid[0x2][010], two[2] = {1, 2}, one;
 .func helper() { ret; }
 .visible .entry scale(
     .param .u64 .ptr .global .align 16 data,  // }

@@ -14,6 +14,7 @@ from samples import GOLDEN, INT, fatbin_of, image, kernel, package, pointer, ptx
 
 from cudaaot.binary.zstd import zstd
 from cudaaot.errors import Error
+from cudaaot.package.reader import Archive
 
 SMALL = "__constant__ int c; template <class T> __global__ void k(T* p) { *p = c; } template __global__ void k(int*);"
 PTX = b".version 8.0 .target sm_80 "
@@ -28,12 +29,15 @@ def valid(tmp_path_factory):
     (folder / "k.s").write_text('.section .nv_fatbin, "a"\n.incbin "k"\n')
     run_tool("gcc", "-c", "k.s", "-o", "a_member_with_a_long_name.o", cwd=folder)
     run_tool("ar", "rcs", "k.a", "a_member_with_a_long_name.o", cwd=folder)
+    with Archive(GOLDEN / "format-1.cudaaot") as golden:
+        first = golden.images()[0]
+        rich = package((first, golden.read(first)))
     return {
         "cubin": [path.read_bytes() for path in sorted(GOLDEN.glob("cubins/*_90.cubin"))],
         "ptx": [ptx_of(SMALL), (GOLDEN / "cubins/store.ptx").read_bytes()],
         "fatbin": [fatbin_of(SMALL, mode) for mode in ("none", "speed", "size")],
         "host": [(folder / name).read_bytes() for name in ("a_member_with_a_long_name.o", "k.a")],
-        "package": [package(IMAGE), flattened(package(IMAGE))],
+        "package": [package(IMAGE), flattened(package(IMAGE)), flattened(rich)],
         "symbol": [b"_ZN3ops3padINS_4TileIfLi8EEEJPKiA4_dEEEvT_DpT0_", b"_Z3anyIZ4makeIdEPvT_iEUlfPdE_EvS2_"],
     }
 
@@ -99,6 +103,11 @@ def cubin_with_sections(count):
     return bytes(cubin)
 
 
+def expanding_names():
+    doubling = "".join(f"S0_IS{digit}_S{digit}_E" for digit in "123456789AB")
+    return "".join(f".entry _Z5k{n:04}I1pIiiE{doubling}Evv() {{}}" for n in range(2000)).encode()
+
+
 def doubling_types():
     first = {"name": "t", "kind": "struct", "size": 1, "align": 1}
     return [first, *(first | {"fields": [["a", n, 0], ["b", n, 0]]} for n in range(60))]
@@ -123,6 +132,8 @@ HOSTILE = {
     "endless sections": (lambda: cubin_with_sections(1 << 40), "number of sections"),
     "nested PTX": (lambda: PTX + b".entry k() " + b"{" * 20 * MB, "too many blocks"),
     "unclosed comments in PTX": (lambda: PTX + b".entry k() {" + b"/* " * 5 * MB, "never closed"),
+    "endless PTX pragmas": (lambda: PTX + b".entry k()" + b" .pragma ;" * MB, "limit of 100"),
+    "names that expand": (lambda: PTX + expanding_names() + b".entry () {}", "has no name"),
     "endless PTX parameters": (lambda: PTX + b".entry k(" + b".param .u8 a," * MB + b") {}", "the limit is"),
 }
 

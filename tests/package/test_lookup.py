@@ -83,6 +83,11 @@ def test_one_variant_among_hundreds():
     assert len(find_kernels(archive, "reduce")) == 300
 
 
+def test_each_variant_joins_its_namesake_in_a_module_for_other_targets():
+    archive = Archive(package(*(image(target, *REDUCTIONS, module=target) for target in ("sm_80", "sm_90"))))
+    assert [len(match.holders) for match in find_kernels(archive, "reduce")] == [2] * 4
+
+
 def test_a_boolean_keyword(archive):
     assert find_kernel(archive, "tiled", {"FAST": False}).holders[0][0].variant == (("FAST", "false"),)
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from cudaaot.binary import limits
 from cudaaot.binary.elf import Elf, Section, Symbol, is_cubin
-from cudaaot.binary.names import plain_name
+from cudaaot.binary.names import namer
 from cudaaot.errors import PackageError
 from cudaaot.image import Image, KernelInfo, Variable
 from cudaaot.signature import Param, untyped
@@ -103,7 +103,7 @@ def _kernels(elf: Elf, target: Target, entries: list[Symbol]) -> Iterator[Kernel
         number, figure = _FIGURE.unpack(value)
         figures[attribute, number] = figure
 
-    param_count = 0
+    name_of, param_count = namer(), 0
     for entry in entries:
         if entry.section >= len(elf.sections):
             raise PackageError("a kernel has no code")
@@ -118,7 +118,7 @@ def _kernels(elf: Elf, target: Target, entries: list[Symbol]) -> Iterator[Kernel
         stack = figures.get((_STACK, entry.number), figures.get((_FRAME, entry.number)))
         bounds = _shape(attributes.get(_MAX_THREADS))
         yield KernelInfo(
-            plain_name(entry.name),
+            name_of(entry.name),
             entry.name,
             _params(bytes(params)),
             target,
@@ -166,6 +166,7 @@ def _without_reserved(elf: Elf, target: Target, shared: int) -> int:
 
 
 def _variables(elf: Elf, symbols: list[Symbol]) -> Iterator[Variable]:
+    name_of = namer()
     constant = elf.named(".nv.constant3")
     homes = (elf.named(".nv.global"), elf.named(".nv.global.init"), constant)
     for symbol in symbols:
@@ -173,5 +174,5 @@ def _variables(elf: Elf, symbols: list[Symbol]) -> Iterator[Variable]:
         if symbol.type != _FUNCTION and symbol.section < len(elf.sections) and not symbol.name.startswith("$"):
             home = elf.sections[symbol.section]
             if home in homes:
-                name = plain_name(symbol.name)
+                name = name_of(symbol.name)
                 yield Variable(name, symbol.name, "constant" if home == constant else "global", symbol.size)

@@ -314,7 +314,7 @@ class _Parser:
         at, seen = self.at, len(self.seen)
         self.at = start
         text = self.type()
-        self.room -= _ROOM_PER_PART * (self.at - start)
+        self.room -= _ROOM_PER_CHARACTER // 8 * (self.at - start)  # which bounds the time as well
         self.at = at
         del self.seen[seen:]
         return text

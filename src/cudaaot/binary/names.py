@@ -1,14 +1,17 @@
 """C++ names from linker symbols."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from cudaaot.binary import itanium
 
+_ROOM_FOR_NAMES = 32 << 20
+
 # nvcc prefixes a static symbol of relocatable code with the length and text of an id of its file.
 _STATIC = re.compile(r"__nv_static_([0-9]{1,4})_")
-# The scopes that the compilers invent for static and anonymous names, differently in each file.
-_PRIVATE_SCOPE = re.compile(r"\b(?:_INTERNAL_|_GLOBAL__N_|_NV_ANON_NAMESPACE)\w*::")
+# Scopes that no user spells. The compilers name theirs after the file, and CUB and Thrust after the targets.
+_PRIVATE_SCOPE = re.compile(r"(?<!\w)(?:_INTERNAL_|_GLOBAL__N_|_NV_ANON_NAMESPACE|(?:_V|CUB|THRUST)_\d+_SM_)\w*::")
 
 
 @lru_cache(maxsize=1 << 14)
@@ -19,6 +22,20 @@ def plain_name(symbol: str) -> str:
     return _public(declaration.name) if declaration else mangled
 
 
+def namer() -> Callable[[str], str]:
+    """`plain_name` for the symbols of one image, which leaves them as they are once the names grow too large."""
+    room = _ROOM_FOR_NAMES
+
+    def name(symbol: str) -> str:
+        nonlocal room
+        text = plain_name(symbol) if room > 0 else symbol
+        room -= len(text)
+        return text
+
+    return name
+
+
+@lru_cache(maxsize=16)
 def param_types(symbol: str) -> tuple[str, ...] | None:
     """The types of a function's parameters, if its symbol spells them."""
     mangled = _without_file_id(symbol)
@@ -40,5 +57,4 @@ def _without_file_id(symbol: str) -> str:
 
 
 def _public(text: str) -> str:
-    is_private = "_INTERNAL_" in text or "_GLOBAL__N_" in text or "_NV_ANON_" in text
-    return _PRIVATE_SCOPE.sub("", text) if is_private else text
+    return _PRIVATE_SCOPE.sub("", text)

@@ -3,13 +3,13 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
 from cudaaot.binary import limits
 from cudaaot.binary.elf import Bytes
-from cudaaot.binary.names import plain_name
+from cudaaot.binary.names import namer
 from cudaaot.errors import PackageError
 from cudaaot.image import Image, KernelInfo, Variable
 from cudaaot.signature import Param, Type, untyped
@@ -17,6 +17,7 @@ from cudaaot.targets import Target
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _HEADER_BYTES = 64 << 10
+_MOST_PARTS = 100
 
 # A string or comment that is never closed runs to the end, so that no search for its end is made twice.
 _COMMENT_OR_STRING = rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?'
@@ -55,16 +56,17 @@ def read_ptx(data: bytes) -> Image:
     if not header:
         raise PackageError("it does not start with the .version and .target of PTX")
     version, target = header
+    definitions = list(_Scanner(data).definitions())
+    records = sum(1 + head.count(",") for _, head, _ in definitions)
+    limits.check("the number of kernels, parameters and variables", records, limits.MAX_PTX_RECORDS)
+    name_of = namer()
     kernels: list[KernelInfo] = []
     variables: list[Variable] = []
-    records = 0
-    for directive, head, initial_values in _Scanner(data).definitions():
-        records += 1 + head.count(",")
-        limits.check("the number of kernels, parameters and variables", records, limits.MAX_PTX_RECORDS)
+    for directive, head, initial_values in definitions:
         if directive == "entry":
-            kernels.append(_kernel(head, target))
+            kernels.append(_kernel(head, target, name_of))
         else:
-            variables += _variables(head, directive, initial_values)
+            variables += _variables(head, directive, initial_values, name_of)
     sha256 = hashlib.sha256(data).hexdigest()
     return Image(target, len(data), sha256, tuple(kernels), tuple(variables), ptx_version=version)
 
@@ -94,24 +96,37 @@ class _Scanner:
             found = _DIRECTIVE.match(self.text, self.at)
             assert found, "nothing else stops that pattern"
             directive, self.at = found[1].decode(), found.end()
-            head, end = self.head()
-            # An entry's own .pragma stands before its body, and ends with a semicolon too.
-            while directive == "entry" and end == b";" and head.rstrip().endswith(".pragma"):
-                more, end = self.head(len(head))
-                head += f";{more}"
             if directive in ("global", "const"):
-                values, is_unsized = 0, _UNSIZED.search(head)
-                while end == b"{":
-                    start = self.at
-                    self.skip_block()
-                    values = self.text.count(b",", start, self.at) + 1 if is_unsized else 0
-                    more, end = self.head(len(head))
-                    head += f" {more}"
-                yield directive, head, values
-            elif end == b"{":
+                yield directive, *self.variable()
+            elif (head := self.function(directive)) is not None and directive == "entry":
+                yield directive, head, 0
+
+    def variable(self) -> tuple[str, int]:
+        heads, values = [], 0
+        for _ in range(_MOST_PARTS):
+            head, end = self.head()
+            heads.append(head)
+            if end == b";":
+                return " ".join(heads), values
+            start = self.at
+            self.skip_block()
+            if _UNSIZED.search(head):
+                values = self.text.count(b",", start, self.at) + 1
+        raise PackageError(f"a declaration has more than the limit of {_MOST_PARTS} initialisers")
+
+    def function(self, directive: str) -> str | None:
+        """The text before a body, or None if there is no body."""
+        heads = []
+        for _ in range(_MOST_PARTS):
+            head, end = self.head()
+            heads.append(head)
+            if end == b"{":
                 self.skip_block()
-                if directive == "entry":
-                    yield directive, head, 0
+                return " ".join(heads)
+            # An entry's own .pragma stands before its body, and ends with a semicolon too.
+            if directive != "entry" or not head.rstrip().endswith(".pragma"):
+                return None
+        raise PackageError(f"an .entry has more than the limit of {_MOST_PARTS} pragmas")
 
     def skip(self, run: re.Pattern[bytes]) -> bytes:
         """Move past all that `run` matches, and return the byte that stopped it: none at the end."""
@@ -125,13 +140,13 @@ class _Scanner:
         if self.steps > limits.MAX_PTX_STEPS:
             raise PackageError("it has too many blocks and declarations")
 
-    def head(self, so_far: int = 0) -> tuple[str, bytes]:
+    def head(self) -> tuple[str, bytes]:
         """The text up to the next semicolon or brace, and which of the two it was."""
         start = self.at
         end = self.skip(_TO_HEAD_END)
         if not end:
             raise PackageError("it is cut short in a declaration")
-        limits.check("the size of a declaration", so_far + self.at - start, limits.MAX_DECLARATION_BYTES)
+        limits.check("the size of a declaration", self.at - start, limits.MAX_DECLARATION_BYTES)
         self.step()
         self.at += 1
         return _code(self.text[start : self.at - 1]), end
@@ -152,7 +167,7 @@ class _Scanner:
             self.at += 1
 
 
-def _kernel(head: str, target: Target) -> KernelInfo:
+def _kernel(head: str, target: Target, name_of: Callable[[str], str]) -> KernelInfo:
     entry = _ENTRY.match(head)
     if not entry:
         raise PackageError("an .entry has no name")
@@ -169,7 +184,7 @@ def _kernel(head: str, target: Target) -> KernelInfo:
         offset += type_.size
     shapes = {name: (_number(x), _number(y or "1"), _number(z or "1")) for name, x, y, z in _SHAPE.findall(directives)}
     return KernelInfo(
-        plain_name(symbol),
+        name_of(symbol),
         symbol,
         tuple(params),
         target,
@@ -202,7 +217,7 @@ def _param_type(declaration: str) -> Type:
     return untyped(width, align)
 
 
-def _variables(head: str, directive: str, initial_values: int) -> Iterator[Variable]:
+def _variables(head: str, directive: str, initial_values: int, name_of: Callable[[str], str]) -> Iterator[Variable]:
     declarations = [part.partition("=")[0] for part in _IN_PARENTHESES.sub("", head).split(",")]
     first = _tokens(declarations[0])
     if any(token in _OPAQUE for token in first):
@@ -212,7 +227,7 @@ def _variables(head: str, directive: str, initial_values: int) -> Iterator[Varia
         # "$" starts the compiler's own data, such as string literals.
         if symbol and not symbol.startswith("$"):
             size = width * (lanes * _length(_tokens(extents)) or initial_values)
-            yield Variable(plain_name(symbol), symbol, "constant" if directive == "const" else "global", size)
+            yield Variable(name_of(symbol), symbol, "constant" if directive == "const" else "global", size)
 
 
 def _tokens(declaration: str) -> list[str]:

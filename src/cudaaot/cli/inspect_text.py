@@ -127,8 +127,10 @@ def _by_signature(match: Match) -> list[list[KernelInfo]]:
 def _show_kernel(match: Match) -> None:
     for infos in _by_signature(match):
         paragraph(signature(infos[0]), bold=True, color="cyan")
-        if match.label != infos[0].name:
-            paragraph(f"found as {match.label}", indent=2)
+        if match.spelling not in ("", infos[0].name):
+            paragraph(f"found as {match.spelling}", indent=2)
+        if match.variant:
+            paragraph(describe_variant(match.variant), indent=2)
         headers = ["target", "registers", "shared", "stack", "spills", "code", "threads", "cluster"]
         rows = [_figures(info) for info in infos]
         # Few kernels have launch bounds or a cluster size.

@@ -11,6 +11,7 @@ from cudaaot.package.names import canonical, stem
 from cudaaot.package.reader import Archive
 
 _MOST_LISTED = 20
+_MOST_KEY_SETS = 32  # a manifest has a few; past this, kernels get their longest spelling
 
 
 @dataclass(frozen=True)
@@ -203,14 +204,30 @@ def _join(matches: Iterable[Match]) -> list[Match]:
         image, info = match.holders[0]
         distinct.setdefault((image.module, image.source, image.variant, info.symbol), match)
     found = list(distinct.values())
-    holders = tuple(holder for match in found for holder in match.holders)
-    if len({canonical(match.name) for match in found}) != 1 or len({i.target for i, _ in holders}) < len(holders):
+    if len(found) < 2:
         return found
-    shared = tuple(pair for pair in found[0].variant if all(pair in match.variant for match in found))
-    values = {pair for match in found for pair in match.variant}
-    if len(dict(values)) < len(values):
-        return found  # they differ in a matrix value, so they are different kernels
-    return [Match(found[0].name, shared, holders)]
+    if _are_one_kernel(found):
+        return [_merged(found)]
+    groups: dict[object, list[Match]] = {}
+    for match in found:
+        groups.setdefault((canonical(match.name), match.variant), []).append(match)
+    return [match for group in groups.values() for match in ([_merged(group)] if _are_one_kernel(group) else group)]
+
+
+def _are_one_kernel(matches: list[Match]) -> bool:
+    targets = [image.target for match in matches for image, _ in match.holders]
+    values = {pair for match in matches for pair in match.variant}
+    return (
+        len({canonical(match.name) for match in matches}) == 1
+        and len(set(targets)) == len(targets)
+        and len(dict(values)) == len(values)  # no matrix key has two values
+    )
+
+
+def _merged(matches: list[Match]) -> Match:
+    shared = set(matches[0].variant).intersection(*(match.variant for match in matches))
+    holders = tuple(holder for match in matches for holder in match.holders)
+    return Match(matches[0].name, tuple(sorted(shared)), holders)
 
 
 def _spelled(matches: list[Match]) -> list[Match]:
@@ -219,7 +236,7 @@ def _spelled(matches: list[Match]) -> list[Match]:
         return [replace(matches[0], spelling=matches[0].name)]
     options = [_spellings(match) for match in matches]
     # Keywords may be left out, so a match also answers to those of another that has fewer.
-    key_sets = {frozenset(dict(match.variant)) for match in matches}
+    key_sets = list(dict.fromkeys(frozenset(dict(match.variant)) for match in matches))[:_MOST_KEY_SETS]
     uses = Counter(
         (spelling, tuple(pair for pair in match.variant if pair[0] in keys))
         for match, spellings in zip(matches, options, strict=True)
