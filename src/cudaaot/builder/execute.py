@@ -1,11 +1,12 @@
-"""Getting each job's output: from the cache, or else by running it."""
+"""Getting each job's output: from the local cache, else from the remote one, else by running it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from cudaaot.builder.cache import Cache
-from cudaaot.builder.job import Outcome, Output
+from cudaaot.builder.environment import Environment
+from cudaaot.builder.job import Job, Outcome, Output
 from cudaaot.builder.plan import Task
 from cudaaot.builder.progress import Progress
 from cudaaot.builder.scanner import Scanner
@@ -13,7 +14,12 @@ from cudaaot.builder.settings import Settings
 from cudaaot.builder.tools import Tools
 
 if TYPE_CHECKING:
+    from cudaaot.builder.cluster import Cluster
     from cudaaot.builder.pool import Pool
+    from cudaaot.builder.remote import RemoteCache
+
+_WAIT_S = 1.0
+_WAIT_BESIDE_LOOKUPS_S = 0.02
 
 
 class AssemblerUnavailable(Exception):
@@ -21,7 +27,7 @@ class AssemblerUnavailable(Exception):
 
 
 class Executor:
-    """Owns the workers of one build."""
+    """Owns the workers and the connections of one build. Each is made only when a job needs it."""
 
     def __init__(
         self, tools: Tools, scanner: Scanner, cache: Cache | None, progress: Progress, settings: Settings
@@ -29,10 +35,14 @@ class Executor:
         self._tools, self._scanner, self._cache, self._progress = tools, scanner, cache, progress
         self._settings = settings
         self._pool: Pool | None = None
+        self._cluster: Cluster | None = None
+        self._remote: RemoteCache | None = None
         self._outcomes: dict[str, Outcome] = {}
-        self._present: dict[str, str | None] = {}
-        self._cache_failed = False
+        self._cache_failed = self._cut_short = False
+        self._environment = Environment(tools, scanner)
         self.ran: set[str] = set()  # the keys of the jobs that were not in a cache
+        self.stored = False  # whether the local cache has grown
+        self.messages: list[str] = []
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         """The outcome of each task. Tasks with equal jobs share one."""
@@ -41,29 +51,103 @@ class Executor:
         for key in wanted:
             if output := self._usable(self._cache and self._cache.get(key)):
                 self._outcomes[key] = output
-        if missing := {key: task.job for key, task in wanted.items() if key not in self._outcomes}:
-            pool = self._started_pool()
-            self._progress.planned(len(missing))
-            for key, outcome in pool.run(missing, self._scanner.content):
-                self._outcomes[key] = outcome
-                self.ran.add(key)
-                if isinstance(outcome, Output):
-                    self._store(key, outcome.to_bytes())
-                self._progress.finished(wanted[key].label, failed=not isinstance(outcome, Output))
+        if missing := {key: task for key, task in wanted.items() if key not in self._outcomes}:
+            self._cut_short = True
+            self._fetch_or_run(missing)
+            self._cut_short = False
         return [self._outcomes[key] for key in keys]
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.close()
+        try:
+            for runner in (self._pool, self._cluster):
+                if runner:
+                    runner.close()
+            if self._remote and not self._cut_short:
+                self._remote.finish_uploads()
+        finally:
+            if self._remote:
+                self._remote.close()
 
-    def _started_pool(self) -> "Pool":
+    def _fetch_or_run(self, tasks: Mapping[str, Task]) -> None:
+        """Start each job as soon as the remote cache turns out to lack it, while the other lookups go on."""
+        from cudaaot.builder.pool import families
+
+        jobs = {key: task.job for key, task in tasks.items()}
+        remote = self._opened_remote()
+        if remote:
+            remote.look_up(key for family in families(jobs).values() for key in family)
+        runner: Pool | Cluster | None = None
+        running = 0
+        misses = {} if remote else jobs
+        while misses or running or (remote and remote.asked):
+            if misses:
+                runner = runner or self._runner_for(jobs)
+                self._progress.planned(len(misses))
+                runner.add(misses)
+                running, misses = running + len(misses), {}
+            if runner and running:
+                seconds = _WAIT_BESIDE_LOOKUPS_S if remote and remote.asked else _WAIT_S
+                for key, outcome in runner.collect(seconds).items():
+                    self._finish(key, tasks[key], outcome)
+                    running -= 1
+            if remote and remote.asked:
+                misses = {key: jobs[key] for key in self._fetch(remote, 0 if running else _WAIT_S)}
+
+    def _fetch(self, remote: "RemoteCache", seconds: float) -> list[str]:
+        """Keep the entries that have arrived, and return the keys that have none."""
+        misses = []
+        for key, entry in remote.collect(seconds).items():
+            if entry and (output := self._usable(entry)):
+                self._outcomes[key] = output
+                self._store(key, entry)
+            else:
+                misses.append(key)
+        return misses
+
+    def _finish(self, key: str, task: Task, outcome: Outcome) -> None:
+        self._outcomes[key] = outcome
+        self.ran.add(key)
+        if isinstance(outcome, Output):
+            entry = outcome.to_bytes()
+            self._store(key, entry)
+            if self._remote:
+                self._remote.upload(key, entry)
+        self._progress.finished(task.label, failed=not isinstance(outcome, Output))
+
+    def _opened_remote(self) -> "RemoteCache | None":
+        url = self._settings.remote_cache
+        if url is None:
+            url = os.environ.get("CUDAAOT_REMOTE_CACHE")
+        if self._remote is None and self._cache and url:
+            from cudaaot.builder.remote import RemoteCache
+
+            # Any value but a plain "no" counts, since a misspelling must not let an untrusted build write.
+            switch = os.environ.get("CUDAAOT_REMOTE_CACHE_READ_ONLY", "").strip().lower()
+            read_only = self._settings.remote_cache_read_only or switch not in ("", "0", "false", "no", "off")
+            self._remote = RemoteCache(url, read_only, self._tell)
+        return self._remote
+
+    def _runner_for(self, jobs: Mapping[str, Job]) -> "Pool | Cluster":
+        if not self._settings.scheduler:
+            return self._local_pool()
+        if self._cluster is None:
+            from cudaaot.builder.cluster import Cluster
+
+            self._cluster = Cluster(
+                self._settings.scheduler, self._environment, self._settings.timeout, self._local_pool, self._tell
+            )
+        self._cluster.ship(jobs.values(), self._scanner.content)
+        return self._cluster
+
+    def _local_pool(self) -> "Pool":
         from cudaaot.builder.machine import default_jobs
         from cudaaot.builder.pool import Pool
 
         if self._pool is None:
             if not self._tools.ready():
                 raise AssemblerUnavailable
-            self._pool = Pool(self._tools, self._settings.jobs or default_jobs(), self._settings.timeout)
+            size = self._settings.jobs or default_jobs()
+            self._pool = Pool(self._tools, size, self._settings.timeout, self._scanner.content)
         return self._pool
 
     def _usable(self, entry: bytes | None) -> Output | None:
@@ -71,25 +155,17 @@ class Executor:
         if entry is None:
             return None
         output = Output.from_bytes(entry)
-        return output if all(self._state_of(name) == state for name, state in output.relies_on.items()) else None
-
-    def _state_of(self, name: str) -> str | None:
-        if name not in self._present:
-            if "/" not in name:
-                self._present[name] = self._tools.optional_identity(name)
-            else:
-                paths = (
-                    os.path.join(place.path, name.removeprefix(f"{place.name}/"))
-                    for place in self._tools.system
-                    if name.startswith(f"{place.name}/")
-                )
-                self._present[name] = self._scanner.digest(next(paths, name))
-        return self._present[name]
+        return None if self._environment.differing(output.relies_on.items()) else output
 
     def _store(self, key: str, entry: bytes) -> None:
         if self._cache and not self._cache_failed:
             try:
                 self._cache.put(key, entry)
+                self.stored = True
             except OSError as error:
                 self._cache_failed = True
-                self._progress.message(f"warning: cannot write to the cache in {self._cache.folder}: {error.strerror}")
+                self._tell(f"warning: cannot write to the cache in {self._cache.folder}: {error.strerror}")
+
+    def _tell(self, text: str) -> None:
+        self.messages.append(text)
+        self._progress.message(text)

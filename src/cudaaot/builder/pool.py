@@ -3,7 +3,8 @@
 import selectors
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from cudaaot.builder import precompiled
 from cudaaot.builder.job import Job, Outcome
@@ -11,7 +12,7 @@ from cudaaot.builder.tools import Tools
 from cudaaot.builder.worker import Contents, Worker
 
 # Making a precompiled header costs about one more compile, so it pays from the third job on.
-_FEWEST_TO_PRECOMPILE = 3
+FEWEST_TO_PRECOMPILE = 3
 
 
 def cost(job: Job) -> int:
@@ -19,47 +20,70 @@ def cost(job: Job) -> int:
     return (len(job.tree.system) + len(job.tree.files) + 10 * len(job.kernels)) * (2 if job.product == "image" else 1)
 
 
+def families(jobs: Mapping[str, Job]) -> dict[object, list[str]]:
+    """The keys of the jobs that can share a precompiled header, with the longest jobs first."""
+    found: dict[object, list[str]] = {}
+    for key in sorted(jobs, key=lambda key: -cost(jobs[key])):
+        found.setdefault(precompiled.family(jobs[key]) or key, []).append(key)
+    return found
+
+
+@dataclass
+class _Claim:
+    """A worker stays with one family, whose precompiled header it has."""
+
+    family: object = None
+    keys: deque[str] = field(default_factory=deque)
+    precompile: bool = False
+
+
 class Pool:
-    """Workers start when there is a job for them, and stay for the next call of `run`."""
+    """Workers start when there is a job for them, and stay until `close`."""
 
-    def __init__(self, tools: Tools, size: int, timeout: float) -> None:
-        self._workers = [Worker(tools, timeout) for _ in range(size)]
+    def __init__(self, tools: Tools, size: int, timeout: float, contents: Contents) -> None:
+        self._contents = contents
+        self._claims = {Worker(tools, timeout): _Claim() for _ in range(size)}
+        self._unclaimed: dict[object, deque[str]] = {}
+        self._waiting: dict[str, Job] = {}
+        self._running: dict[Worker, str] = {}
 
-    def run(self, jobs: Mapping[str, Job], contents: Contents) -> Iterator[tuple[str, Outcome]]:
-        """Yield each job's key and outcome as it ends."""
-        families: dict[object, deque[str]] = {}
-        for key in sorted(jobs, key=lambda key: -cost(jobs[key])):
-            families.setdefault(precompiled.family(jobs[key]) or key, deque()).append(key)
-        unclaimed = deque(families.values())
-        claims: dict[Worker, deque[str]] = {}  # a worker stays with one family, whose precompiled header it has
-        precompiling: dict[Worker, bool] = {}
+    def add(self, jobs: Mapping[str, Job]) -> None:
+        self._waiting.update(jobs)
+        claimed = {claim.family: claim.keys for claim in self._claims.values()}
+        for family, keys in families(jobs).items():
+            queue = claimed[family] if family in claimed else self._unclaimed.setdefault(family, deque())
+            queue.extend(keys)
+        self._start_idle_workers()
 
-        def start_next(worker: Worker) -> None:
-            if not claims.get(worker):
-                claims[worker] = unclaimed.popleft() if unclaimed else _half_of(max(claims.values(), key=len))
-                precompiling[worker] = len(claims[worker]) >= _FEWEST_TO_PRECOMPILE
-            if claims[worker]:
-                key = claims[worker].popleft()
-                worker.send(jobs[key], contents, precompiling[worker])
-                busy.register(worker, selectors.EVENT_READ, (worker, key))
-
-        with selectors.DefaultSelector() as busy:
-            for worker in self._workers[: len(jobs)]:
-                start_next(worker)
-            while running := [entry.data for entry in busy.get_map().values()]:
-                wait = min(worker.deadline for worker, _ in running) - time.monotonic()
-                ended = [entry.data for entry, _ in busy.select(min(max(0, wait), 3600))]
-                for worker, key in running:
-                    if (worker, key) in ended or worker.deadline <= time.monotonic():
-                        busy.unregister(worker)
-                        outcome = worker.receive()
-                        start_next(worker)
-                        yield key, outcome
+    def collect(self, seconds: float) -> dict[str, Outcome]:
+        """Wait at most this long for a job to end, and return the outcomes of all that have."""
+        with selectors.PollSelector() as busy:
+            for worker in self._running:
+                busy.register(worker, selectors.EVENT_READ)
+                seconds = min(seconds, worker.deadline - time.monotonic())
+            answered = {entry.fileobj for entry, _ in busy.select(seconds)}
+        ended = [worker for worker in self._running if worker in answered or worker.deadline <= time.monotonic()]
+        outcomes = {self._running.pop(worker): worker.receive() for worker in ended}
+        self._start_idle_workers()
+        return outcomes
 
     def close(self) -> None:
-        for worker in self._workers:
+        for worker in self._claims:
             worker.close()
 
+    def _start_idle_workers(self) -> None:
+        for worker, claim in self._claims.items():
+            if self._waiting and worker not in self._running:
+                if not claim.keys:
+                    claim = self._claims[worker] = self._next_claim()
+                claim.precompile |= len(claim.keys) >= FEWEST_TO_PRECOMPILE
+                key = self._running[worker] = claim.keys.popleft()
+                worker.send(self._waiting.pop(key), self._contents, claim.precompile)
 
-def _half_of(queue: deque[str]) -> deque[str]:
-    return deque(queue.pop() for _ in range((len(queue) + 1) // 2))
+    def _next_claim(self) -> _Claim:
+        """The first family that has no worker, or else half of the largest one."""
+        if self._unclaimed:
+            family = next(iter(self._unclaimed))
+            return _Claim(family, self._unclaimed.pop(family))
+        largest = max(self._claims.values(), key=lambda claim: len(claim.keys))
+        return _Claim(largest.family, deque(largest.keys.pop() for _ in range((len(largest.keys) + 1) // 2)))

@@ -37,6 +37,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._sent: set[str] = set()
         self.deadline = 0.0
+        self.exit_status: int | None = None  # of the process, if the last job ended by its death
 
     def run(self, job: Job, contents: Contents, precompile: bool = False) -> Outcome:
         self.send(job, contents, precompile)
@@ -45,7 +46,7 @@ class Worker:
     def send(self, job: Job, contents: Contents, precompile: bool) -> None:
         if self._process is None:
             self._start()
-        self._job, self.deadline = job, time.monotonic() + self._timeout
+        self._job, self.deadline, self.exit_status = job, time.monotonic() + self._timeout, None
         new = {digest: contents(digest) for _, digest in job.tree.files if digest not in self._sent}
         self._sent.update(new)
         self._write((job, new, precompile))
@@ -110,7 +111,7 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         assert self._process
-        status = self._process.wait()
+        status = self.exit_status = self._process.wait()
         with open(os.path.join(self._scratch, "stderr"), errors="replace") as log:
             last_words = log.read().strip().rpartition("\n")[2][:300]
         if status == -signal.SIGKILL:

@@ -1,0 +1,233 @@
+"""Running jobs on the workers of a Dask scheduler, which share no files with this machine."""
+
+import itertools
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from cudaaot.builder.cluster_worker import Batch, Parcel, Reply
+from cudaaot.builder.environment import Environment
+from cudaaot.builder.job import Failure, Job, Outcome, Output
+from cudaaot.builder.pool import FEWEST_TO_PRECOMPILE, Pool, families
+from cudaaot.builder.remote import arrivals
+from cudaaot.builder.store import without_secrets
+from cudaaot.builder.worker import Contents
+from cudaaot.errors import BuildError
+
+try:
+    import dask
+    from distributed import Client, KilledWorker
+except ImportError:
+    raise BuildError("a build on a cluster needs Dask; install it with: pip install distributed") from None
+
+CONNECT_S = 10.0
+_ROLL_CALL_S = 2.0
+_LARGEST_BATCH = 16
+
+# A task is an expression and not a pickled function. So the scheduler needs no cudaaot, and a worker with
+# another cudaaot or another Python can still say what it has.
+_RUN = "__import__('pkgutil').resolve_name('cudaaot.builder.cluster_worker:run')"
+_TASK = partial(eval, f"{_RUN}(*arguments)", None)
+
+Jobs = dict[str, Job]
+
+
+class Cluster:
+    """Has the methods of `Pool`. Dask places the jobs, and runs those of a lost worker again."""
+
+    def __init__(
+        self,
+        address: str,
+        environment: Environment,
+        timeout: float,
+        local_pool: Callable[[], Pool],
+        tell: Callable[[str], None],
+    ) -> None:
+        self._name = f"the Dask scheduler at {without_secrets(address)}"
+        self._environment, self._timeout, self._local_pool, self._tell = environment, timeout, local_pool, tell
+        self._build = os.urandom(8).hex()
+        self._numbers = itertools.count()
+        self._parcels: list[Any] = []
+        self._shipped: set[str] = set()  # digests of trees and files
+        self._batches: dict[Any, Jobs] = {}  # by future
+        self._ended: SimpleQueue[Any] = SimpleQueue()
+        self._refused: dict[str, str] = {}  # the name and the reason, by address
+        self._workers: dict[str, int] = {}  # the threads of those not refused, by address
+        self._running_here = 0
+        self._client = self._connect(address)
+        self._last_roll_call = self._last_had_workers = time.monotonic()
+        self._told_of_waiting = False
+
+    def ship(self, jobs: Iterable[Job], contents: Contents) -> None:
+        """Hand over the files that these jobs read, before any of them is added."""
+        trees = {job.tree.digest: job.tree for job in jobs if job.tree.digest not in self._shipped}
+        if not trees:
+            return
+        digests = {digest for tree in trees.values() for _, digest in tree.files} - self._shipped
+        self._shipped.update(trees, digests)
+        parcel = Parcel(trees, {digest: contents(digest) for digest in digests})
+        # A task and not scattered data, which would be gone for good with the only worker that held it.
+        with self._connection(), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            self._parcels.append(self._client.submit(tuple, parcel.pack(), key=self._key("files"), priority=1))
+            self._call_roll()
+
+    def add(self, jobs: Mapping[str, Job]) -> None:
+        with self._connection():
+            self._submit(_batches(jobs, sum(self._workers.values())))
+
+    def collect(self, seconds: float) -> dict[str, Outcome]:
+        """Wait at most this long for a job to end, and return the outcomes of all that have."""
+        outcomes = self._local_pool().collect(0) if self._running_here else {}
+        self._running_here -= len(outcomes)
+        ended = arrivals(self._ended, 0 if outcomes else seconds)
+        again, errors = [], []
+        for future, result in zip(ended, self._results(ended), strict=True):
+            jobs = self._batches.pop(future)
+            if isinstance(result, KilledWorker):
+                outcomes.update({key: _lost(job) for key, job in jobs.items()})
+            elif isinstance(result, Exception):
+                errors.append(result)
+                again.append(jobs)
+            elif reply := self._checked_reply(*result):
+                outcomes.update(self._trusted_outcomes(jobs, reply))
+            else:
+                again.append(jobs)
+        with self._connection():
+            if errors:
+                self._refuse_workers_without_cudaaot(errors)
+            if again or (not ended and time.monotonic() - self._last_roll_call > _ROLL_CALL_S):
+                self._call_roll()
+            self._submit(again)
+        return outcomes
+
+    def close(self) -> None:
+        """The scheduler then drops this build's files, and the jobs that have not started."""
+        with suppress(OSError):
+            self._client.close(timeout=CONNECT_S)
+
+    def _connect(self, address: str) -> Any:
+        try:
+            return Client(address, timeout=CONNECT_S, set_as_default=False, name="cudaaot")
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            reason = str(error.__cause__ or error).replace(address, without_secrets(address))
+            raise BuildError(f"cannot connect to {self._name}: {reason}") from None
+
+    @contextmanager
+    def _connection(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) or self._client.status != "running":
+                raise BuildError(f"lost the connection to {self._name}; what was compiled is in the cache") from None
+            raise
+
+    def _key(self, kind: str) -> tuple[str, int]:
+        # Dask holds back the tasks of one large group until a worker is free, and then keeps to their order.
+        return f"cudaaot-{kind}-{self._build}", next(self._numbers)
+
+    def _submit(self, batches: list[Jobs]) -> None:
+        if not batches:
+            return
+        identity = self._environment.tools.identity
+        calls = [{"arguments": [self._build, identity, self._packed(jobs), self._parcels]} for jobs in batches]
+        # Only a preference, so that a worker that joins later gets jobs too. A refused one hands them back at once.
+        preferred = {"workers": list(self._workers), "allow_other_workers": True} if self._refused else {}
+        keys = [self._key("compile") for _ in batches]
+        futures = self._client.map(_TASK, calls, key=keys, pure=False, fifo_timeout="0 ms", **preferred)
+        for future, jobs in zip(futures, batches, strict=True):
+            self._batches[future] = jobs
+            future.add_done_callback(self._ended.put)
+
+    def _packed(self, jobs: Jobs) -> bytes:
+        bare = [job._replace(tree=job.tree._replace(files=(), links=(), system=())) for job in jobs.values()]
+        return pickle.dumps(Batch(bare, self._timeout, len(jobs) >= FEWEST_TO_PRECOMPILE))
+
+    def _results(self, futures: list[Any]) -> list[Any]:
+        """What each task returned or raised."""
+        with suppress(Exception):
+            return list(self._client.gather(futures)) if futures else []
+        return [_result(future) for future in futures]
+
+    def _checked_reply(self, address: str, name: str, unfit: str | None, pickled: bytes) -> Reply | None:
+        """A task's reply, or None if its worker is refused."""
+        if unfit is None:
+            reply: Reply = pickle.loads(pickled)
+            used = (pair for each in reply.outcomes if isinstance(each, Output) for pair in each.relies_on.items())
+            other = self._environment.differing(used)
+            if other is None:
+                return reply
+            unfit = f"its {'nvcc or host compiler' if other == 'nvcc' else other} is not the same as this machine's"
+        self._refuse(address, name, unfit)
+        return None
+
+    def _trusted_outcomes(self, jobs: Jobs, reply: Reply) -> dict[str, Outcome]:
+        """Another nvcc or linker is no reason to refuse a worker whose jobs use neither.
+
+        But a failure on that worker may be due to it, so such a job runs again on this machine.
+        """
+        outcomes = dict(zip(jobs, reply.outcomes, strict=True))
+        failed = {key: jobs[key] for key, outcome in outcomes.items() if isinstance(outcome, Failure)}
+        if not failed or not self._environment.differing(reply.optional_tools.items()):
+            return outcomes
+        self._local_pool().add(failed)
+        self._running_here += len(failed)
+        return {key: outcome for key, outcome in outcomes.items() if key not in failed}
+
+    def _refuse_workers_without_cudaaot(self, errors: list[Exception]) -> None:
+        """Nothing else should make a task raise. Dask does not say where one did, so every worker is asked."""
+        answers = self._client.run(eval, f"bool({_RUN})", on_error="return")
+        lacking = {address: answer for address, answer in answers.items() if isinstance(answer, Exception)}
+        for address, answer in lacking.items():
+            self._refuse(address, address, f"it cannot import cudaaot ({answer})")
+        for error in errors:
+            if type(error) not in map(type, lacking.values()):
+                raise BuildError(f"a task on {self._name} failed: {type(error).__name__}: {error}")
+
+    def _refuse(self, address: str, name: str, reason: str) -> None:
+        if address not in self._refused:
+            self._refused[address] = f"{address if name == address else f'{name} at {address}'}: {reason}"
+            self._tell(f"warning: refused the Dask worker {self._refused[address]}")
+
+    def _call_roll(self) -> None:
+        """See which workers there are, and end a build that none of them could finish."""
+        self._last_roll_call = now = time.monotonic()
+        threads = self._client.nthreads()
+        self._workers = {address: count for address, count in threads.items() if address not in self._refused}
+        if self._workers:
+            self._last_had_workers = now
+        elif threads:
+            reasons = "".join(f"\n{self._refused[address]}" for address in threads)
+            raise BuildError(f"every worker of {self._name} was refused; install what this machine has{reasons}")
+        elif now - self._last_had_workers > self._timeout:
+            raise BuildError(f"{self._name} had no worker for {self._timeout:g} s; start one, or raise --timeout")
+        elif not self._told_of_waiting:
+            self._told_of_waiting = True
+            self._tell(f"note: waiting for a worker to join {self._name}")
+
+
+def _lost(job: Job) -> Failure:
+    problem = "every Dask worker that ran it was lost, most likely for lack of memory"
+    return Failure((f"{'+'.join(job.sources)}: error: {problem}",))
+
+
+def _result(future: Any) -> Any:
+    try:
+        return future.result()
+    except Exception as error:
+        return error
+
+
+def _batches(jobs: Mapping[str, Job], threads: int) -> list[Jobs]:
+    """Longest first. Jobs go singly, or together where that saves precompiling and leaves no thread idle."""
+    share = len(jobs) // max(1, threads)
+    size = 1 if share < FEWEST_TO_PRECOMPILE else min(max(share // 2, FEWEST_TO_PRECOMPILE), _LARGEST_BATCH)
+    batches = []
+    for keys in families(jobs).values():
+        count = max(1, len(keys) // size) if len(keys) >= FEWEST_TO_PRECOMPILE else len(keys)
+        batches += [{key: jobs[key] for key in keys[start::count]} for start in range(count)]
+    return batches

@@ -1,0 +1,121 @@
+"""What runs on a Dask worker: a check that its tools are the client's, then the jobs, each in a compiler process."""
+
+import pickle
+import signal
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from cudaaot.binary import zstd
+from cudaaot.builder.cache import Cache, cache_folder
+from cudaaot.builder.environment import Environment
+from cudaaot.builder.job import Failure, Job, Outcome, Tree
+from cudaaot.builder.memo import Memo
+from cudaaot.builder.scanner import Scanner
+from cudaaot.builder.tools import Tools, find_tools
+from cudaaot.builder.worker import Worker
+from cudaaot.errors import Error
+
+_BUILDS_AT_ONCE = 8
+
+_preparing = threading.Lock()
+_thread = threading.local()
+
+
+class Parcel(NamedTuple):
+    """Trees and files by their digests. It travels to a worker once, for all the jobs that name them."""
+
+    trees: dict[str, Tree]
+    contents: dict[str, bytes]
+
+    def pack(self) -> tuple[int, bytes]:
+        data = pickle.dumps(self)
+        return len(data), zstd.compress(data, 1)
+
+
+class Batch(NamedTuple):
+    """Jobs for one worker to run in a row. Their trees are empty but for the digest."""
+
+    jobs: list[Job]
+    timeout: float
+    precompile: bool
+
+
+class Reply(NamedTuple):
+    outcomes: list[Outcome]
+    optional_tools: dict[str, str | None]  # the identities of nvcc and the linker
+
+
+class _Unfit(Exception):
+    """This worker could give other output than the client would."""
+
+
+def run(
+    build: str, identity: Mapping[str, str], batch: bytes, parcels: Sequence[tuple[int, bytes]]
+) -> tuple[str, str, str | None, bytes]:
+    """This worker's address and name, then either why it is unfit or its pickled `Reply`.
+
+    Clients of every version call this, so its name, its arguments and its plain result must stay as they are.
+    Nothing is unpickled before the versions are known to be equal.
+    """
+    from distributed import get_worker
+
+    worker = get_worker()
+    try:
+        with _preparing:
+            environment = _environment(build, tuple(identity.items()))
+            unpacked = [_unpacked(environment, *parcel) for parcel in parcels]
+    except (_Unfit, Error) as reason:
+        return worker.address, str(worker.name), str(reason), b""
+    return worker.address, str(worker.name), None, pickle.dumps(_run_batch(pickle.loads(batch), unpacked, environment))
+
+
+def _run_batch(batch: Batch, parcels: list[Parcel], environment: Environment) -> Reply:
+    from distributed import Reschedule
+
+    def content(digest: str) -> bytes:
+        return next(parcel.contents[digest] for parcel in parcels if digest in parcel.contents)
+
+    worker = _this_threads_worker(environment.tools, batch.timeout)
+    outcomes = []
+    for job in batch.jobs:
+        tree = next(parcel.trees[job.tree.digest] for parcel in parcels if job.tree.digest in parcel.trees)
+        outcome = worker.run(job._replace(tree=tree), content, batch.precompile)
+        # A batch system ends a worker by signalling all its processes, and the compiler may be the first to go.
+        if isinstance(outcome, Failure) and worker.exit_status == -signal.SIGTERM:
+            raise Reschedule
+        outcomes.append(outcome)
+    return Reply(outcomes, {part: environment.state_of(part) for part in ("nvcc", "nvjitlink")})
+
+
+@lru_cache(_BUILDS_AT_ONCE)
+def _environment(build: str, wanted: Iterable[tuple[str, str]]) -> Environment:
+    """Looked at anew for each `build`, since a worker can outlive an upgrade."""
+    identity = dict(wanted)
+    memo = Memo(None)
+    tools = find_tools(Cache(cache_folder()), memo)
+    if identity.get("assembler", "").startswith("ptxas") or not tools.ready():
+        tools = tools.with_ptxas()
+    for part, own in tools.identity.items():
+        if identity.get(part) != own:
+            raise _Unfit(f"its {part} is {own}, and this machine's is {identity.get(part)}")
+    return Environment(tools, Scanner(memo, tools.system))
+
+
+@lru_cache(_BUILDS_AT_ONCE)
+def _unpacked(environment: Environment, size: int, frame: bytes) -> Parcel:
+    parcel: Parcel = pickle.loads(zstd.decompress(frame, size))
+    if header := environment.differing({header for tree in parcel.trees.values() for header in tree.system}):
+        how = "is not the same as this machine's" if environment.state_of(header) else "is missing"
+        raise _Unfit(f"its header {header} {how}")
+    return parcel
+
+
+def _this_threads_worker(tools: Tools, timeout: float) -> Worker:
+    if getattr(_thread, "made_for", None) != (tools, timeout):
+        if hasattr(_thread, "worker"):
+            _thread.worker.close()
+        _thread.worker, _thread.made_for = Worker(tools, timeout), (tools, timeout)
+    worker: Worker = _thread.worker
+    return worker

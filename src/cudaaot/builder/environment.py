@@ -1,0 +1,33 @@
+"""What a job uses of the machine that runs it: nvcc, the linker and the headers outside its project."""
+
+import os
+from collections.abc import Iterable
+
+from cudaaot.builder.scanner import Scanner
+from cudaaot.builder.tools import Tools
+
+
+class Environment:
+    """Goes by the names in `Output.relies_on` and `Tree.system`, and looks at each thing once."""
+
+    def __init__(self, tools: Tools, scanner: Scanner) -> None:
+        self.tools, self._scanner = tools, scanner
+        self._states: dict[str, str | None] = {}
+
+    def state_of(self, name: str) -> str | None:
+        """A tool's identity or a header's digest. None if this machine lacks it."""
+        if name not in self._states:
+            if "/" not in name:
+                self._states[name] = self.tools.optional_identity(name)
+            else:
+                paths = (
+                    os.path.join(place.path, name.removeprefix(f"{place.name}/"))
+                    for place in self.tools.system
+                    if name.startswith(f"{place.name}/")
+                )
+                self._states[name] = self._scanner.digest(next(paths, name))
+        return self._states[name]
+
+    def differing(self, states: Iterable[tuple[str, str | None]]) -> str | None:
+        """The first name whose state on this machine is another."""
+        return next((name for name, state in states if self.state_of(name) != state), None)

@@ -1,0 +1,164 @@
+"""The remote cache: lookups and uploads that go on beside the compilers, and that no build waits long for."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import NamedTuple, TypeVar
+
+from cudaaot.builder.cache import seal, unseal
+from cudaaot.builder.store import CONNECTIONS, Store, Unusable, describe, without_secrets
+
+# A wait for the store may last this long. Each answer earns a little of it back, so a store with thousands of
+# entries to move is given the time, and one that falls silent or only trickles is given up.
+PATIENCE_S = 10.0
+_EARNED_PER_ANSWER_S = 0.1
+_EARNED_PER_BYTE_S = 1e-6
+
+_Item = TypeVar("_Item")
+
+
+class _Request(NamedTuple):
+    key: str
+    upload: bytes | None = None  # None for a lookup
+
+
+class _Answer(NamedTuple):
+    request: _Request
+    found: bytes | None = None
+    problem: str | None = None
+
+
+class RemoteCache:
+    """Warns once, and never raises: whatever the store cannot give is a miss.
+
+    Requests run on daemon threads, since a call that hangs can only be left behind.
+    """
+
+    def __init__(self, url: str, read_only: bool, warn: Callable[[str], None]) -> None:
+        self._name, self._warn = without_secrets(url), warn
+        self._reading, self._writing, self._warned = True, not read_only, False
+        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self._answers: SimpleQueue[_Answer] = SimpleQueue()
+        self._threads = 0
+        self._first_request = threading.Lock()
+        self._connected = False
+        self._deadline = 0.0
+        self._uploads = 0
+        self._entries: dict[str, bytes | None] = {}
+        self.asked: set[str] = set()  # the keys that `collect` has yet to return
+        try:
+            self._store = Store(url)
+        except Unusable as reason:
+            self._give_up(f"cannot be used: {reason}")
+
+    def look_up(self, keys: Iterable[str]) -> None:
+        self._deadline = time.monotonic() + PATIENCE_S
+        for key in keys:
+            self.asked.add(key)
+            if self._reading:
+                self._send(_Request(key))
+
+    def collect(self, seconds: float) -> dict[str, bytes | None]:
+        """Wait at most this long for a lookup to end, and return the entry, or None, of all that have."""
+        self._receive(seconds)
+        entries, self._entries = self._entries, {}
+        if not self._reading:
+            entries = dict.fromkeys(self.asked) | entries
+        self.asked.difference_update(entries)
+        return entries
+
+    def upload(self, key: str, entry: bytes) -> None:
+        if self._writing:
+            self._uploads += 1
+            self._send(_Request(key, seal(entry, key)))
+
+    def finish_uploads(self) -> None:
+        self._deadline = time.monotonic() + PATIENCE_S
+        while self._writing and self._uploads:
+            self._receive(PATIENCE_S)
+
+    def close(self) -> None:
+        self._reading = self._writing = False
+        for _ in range(self._threads):
+            self._requests.put(None)
+
+    def _send(self, request: _Request) -> None:
+        self._requests.put(request)
+        if self._threads < CONNECTIONS:
+            self._threads += 1
+            threading.Thread(target=self._serve, name="cudaaot remote cache", daemon=True).start()
+
+    def _receive(self, seconds: float) -> None:
+        if not self._reading:
+            return
+        answers = arrivals(self._answers, min(seconds, self._deadline - time.monotonic()))
+        for answer in answers:
+            self._take(answer)
+        if not answers and time.monotonic() >= self._deadline:
+            self._give_up("is too slow, or does not answer")
+
+    def _take(self, answer: _Answer) -> None:
+        key, upload = answer.request
+        earned = _EARNED_PER_ANSWER_S + _EARNED_PER_BYTE_S * len(upload or answer.found or b"")
+        self._deadline = min(self._deadline + earned, time.monotonic() + PATIENCE_S)
+        if upload:
+            self._uploads -= 1
+            if answer.problem:
+                self._writing = False
+                self._warn_once(f"cannot be written to ({answer.problem}); this build's results are not shared")
+        elif answer.problem:
+            self._give_up(f"cannot be read ({answer.problem})")
+        elif key in self.asked:
+            self._entries[key] = None if answer.found is None else self._verified(key, answer.found)
+
+    def _verified(self, key: str, sealed: bytes) -> bytes | None:
+        entry = unseal(sealed, key)
+        if entry is None:
+            self._warn_once("has damaged entries; they are compiled again")
+        return entry
+
+    def _give_up(self, problem: str) -> None:
+        self._reading = self._writing = False
+        self._warn_once(f"{problem}; the build goes on without it")
+
+    def _warn_once(self, problem: str) -> None:
+        if not self._warned:
+            self._warned = True
+            self._warn(f"warning: the remote cache {self._name} {problem}")
+
+    def _serve(self) -> None:
+        while request := self._requests.get():
+            try:
+                self._answers.put(_Answer(request, self._perform(request)))
+            except Exception as error:  # each store's library has errors of its own
+                self._answers.put(_Answer(request, problem=describe(error)))
+
+    def _perform(self, request: _Request) -> bytes | None:
+        # The first request goes alone, so that credentials are looked for once and not by every thread.
+        with self._first_request:
+            if not self._connected and self._reading:
+                self._store.connect()
+                try:
+                    return self._transfer(request)
+                finally:
+                    self._connected = True
+        return self._transfer(request)
+
+    def _transfer(self, request: _Request) -> bytes | None:
+        if request.upload is None:
+            return self._store.read(request.key) if self._reading else None
+        if self._writing:
+            self._store.write(request.key, request.upload)
+        return None
+
+
+def arrivals(queue: SimpleQueue[_Item], seconds: float) -> list[_Item]:
+    """All that is in the queue, after waiting at most this long for the first."""
+    items = []
+    with suppress(Empty):
+        items.append(queue.get(timeout=max(0, seconds)))
+        while True:
+            items.append(queue.get_nowait())
+    return items
