@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from cudaaot.binary.cubin import read_cubin
 from cudaaot.binary.ptx import read_ptx
 from cudaaot.builder.frontend import Compiled, Refused, check_text, compile_source
 from cudaaot.builder.job import Job, Output
+from cudaaot.builder.places import OUTSIDE
 from cudaaot.builder.project import CUDA_SUFFIXES
 from cudaaot.builder.stage import Stage
 from cudaaot.builder.tools import Tools
@@ -16,7 +16,7 @@ from cudaaot.errors import PackageError
 from cudaaot.image import Image
 from cudaaot.package.compression import compress
 from cudaaot.package.selection import cuda_for_ptx
-from cudaaot.toolchain import cxx_text, diagnostics, nvjitlink, nvptxcompiler, ptx_cleanup, ptxas
+from cudaaot.toolchain import diagnostics, nvjitlink, nvptxcompiler, ptx_cleanup, ptxas
 from cudaaot.toolchain.result import Result
 
 # Kernels that CUB and the device runtime library bring along.
@@ -27,7 +27,7 @@ _UNRESOLVED = re.compile(rb"\.extern \.(?:func|global|const)\b(?![^;]*?\b(?:vpri
 
 def build_image(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Output:
     warnings = check_text(job)
-    compiled = _compile_all(job, tools, stage, precompile)
+    compiled = _compile_all(job, tools, stage, precompile, warnings)
     inputs = [_input(job, name, compiled.get(name), tools, stage) for name in job.sources]
     relies_on = {name: digest for each in compiled.values() for name, digest in each.relies_on.items()}
     if job.link:
@@ -84,22 +84,25 @@ def build_image(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Outpu
     )
 
 
-def _compile_all(job: Job, tools: Tools, stage: Stage, precompile: bool) -> dict[str, Compiled]:
+def _compile_all(job: Job, tools: Tools, stage: Stage, precompile: bool, warnings: list[str]) -> dict[str, Compiled]:
     names = [name for name in job.sources if name.lower().endswith(CUDA_SUFFIXES)]
+
+    def compiled(name: str, lto: bool) -> Compiled:
+        return compile_source(job, name, tools, stage, precompile=precompile, lto=lto)
+
+    found = {name: compiled(name, job.link == "lto") for name in names}
     # Link-time optimisation drops what its inputs do not use, so it takes all the sources or none.
-    lto = job.link == "lto" and len(names) == len(job.sources)
-    compiled = {name: compile_source(job, name, tools, stage, precompile=precompile, lto=lto) for name in names}
-    by_nvrtc = [name for name in names if compiled[name].compiler.startswith("nvrtc")]
-    if job.link == "lto" and len(by_nvrtc) < len(job.sources):
-        other = next(name for name in job.sources if name not in by_nvrtc)
-        raise Refused(f'{other}: error: link = "lto" takes only sources that NVRTC compiles; use link = "rdc"')
-    return compiled
+    others = [name for name in job.sources if name not in found or found[name].form != "ltoir"]
+    if job.link == "lto" and others:
+        warnings.append(f'{others[0]}: warning: only NVRTC makes code for link = "lto", so this is linked as "rdc"')
+        found |= {name: compiled(name, lto=False) for name in names if name not in others}
+    return found
 
 
 def _input(
     job: Job, name: str, compiled: Compiled | None, tools: Tools, stage: Stage
 ) -> tuple[str, nvjitlink.Form, bytes]:
-    if compiled and job.link == "lto":
+    if compiled and compiled.form == "ltoir":
         return name, "ltoir", compiled.code
     if compiled:
         return name, "ptx", _cleaned(compiled.code, job, stage)
@@ -111,12 +114,9 @@ def _input(
 
 
 def _cleaned(ptx: bytes, job: Job, stage: Stage) -> bytes:
-    @cache
-    def declared() -> set[bytes]:
-        own = [name for name, _ in job.tree.files if not name.startswith(".cudaaot/packages/")]
-        return set().union(*(cxx_text.variable_words(Path(name).read_bytes()) for name in own))
-
-    return ptx_cleanup.relative_paths(ptx_cleanup.prune(ptx, declared), stage.folder, stage.relative)
+    own = (name for name, _ in job.tree.files if not name.startswith(f"{OUTSIDE}/packages/"))
+    pruned = ptx_cleanup.prune(ptx, (Path(name).read_bytes() for name in own))
+    return ptx_cleanup.relative_paths(pruned, stage.folder, stage.relative)
 
 
 def _read(name: str, code: bytes) -> Image:

@@ -59,9 +59,9 @@ class Cluster:
         self._refused: dict[str, str] = {}  # the name and the reason, by address
         self._workers: dict[str, int] = {}  # the threads of those not refused, by address
         self._running_here = 0
+        self._told: set[str] = set()
         self._client = self._connect(address)
         self._last_roll_call = self._last_had_workers = time.monotonic()
-        self._told_of_waiting = False
 
     def ship(self, jobs: Iterable[Job], contents: Contents) -> None:
         """Hand over the files that these jobs read, before any of them is added."""
@@ -174,6 +174,7 @@ class Cluster:
         failed = {key: jobs[key] for key, outcome in outcomes.items() if isinstance(outcome, Failure)}
         if not failed or not self._environment.differing(reply.optional_tools.items()):
             return outcomes
+        self._tell_once("note: jobs that failed on a worker with another nvcc or linker ran on this machine")
         self._local_pool().add(failed)
         self._running_here += len(failed)
         return {key: outcome for key, outcome in outcomes.items() if key not in failed}
@@ -182,8 +183,11 @@ class Cluster:
         """Nothing else should make a task raise. Dask does not say where one did, so every worker is asked."""
         answers = self._client.run(eval, f"bool({_RUN})", on_error="return")
         lacking = {address: answer for address, answer in answers.items() if isinstance(answer, Exception)}
+        workers = self._client.sync(self._client.scheduler.identity)["workers"]
         for address, answer in lacking.items():
-            self._refuse(address, address, f"it cannot import cudaaot ({answer})")
+            self._refuse(
+                address, str(workers.get(address, {}).get("name", address)), f"it cannot import cudaaot ({answer})"
+            )
         for error in errors:
             if type(error) not in map(type, lacking.values()):
                 raise BuildError(f"a task on {self._name} failed: {type(error).__name__}: {error}")
@@ -205,9 +209,13 @@ class Cluster:
             raise BuildError(f"every worker of {self._name} was refused; install what this machine has{reasons}")
         elif now - self._last_had_workers > self._timeout:
             raise BuildError(f"{self._name} had no worker for {self._timeout:g} s; start one, or raise --timeout")
-        elif not self._told_of_waiting:
-            self._told_of_waiting = True
-            self._tell(f"note: waiting for a worker to join {self._name}")
+        else:
+            self._tell_once(f"note: waiting for a worker to join {self._name}")
+
+    def _tell_once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._tell(text)
 
 
 def _lost(job: Job) -> Failure:

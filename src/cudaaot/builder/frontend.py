@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cudaaot.builder import precompiled
 from cudaaot.builder.job import Failure, Job
@@ -34,6 +34,7 @@ class Compiled(NamedTuple):
     warnings: list[str]
     symbols: dict[str, str]
     rejected: dict[str, str]
+    form: Literal["ptx", "ltoir"] = "ptx"
     nvcc_because: str | None = None
     relies_on: dict[str, str] = {}
 
@@ -44,7 +45,8 @@ def compile_source(
     """Compile one of the job's sources, with `more` text after it."""
     text = Path(name).read_bytes()
     if job.product == "outline":
-        text = cxx_text.without_kernel_bodies(text)
+        # nvcc gives no debug information for a grid constant that nothing uses.
+        text = cxx_text.without_kernel_bodies(text).replace(b"__grid_constant__", b"")
     text += more
     options = _shared_options(job, name)
     because = None
@@ -94,7 +96,8 @@ def _by_nvrtc(
                 return result
             options.extend(sorted(clashes))
 
-    return _instantiating(job, f"nvrtc {tools.toolkit.version}", stage, attempt)
+    compiled = _instantiating(job, f"nvrtc {tools.toolkit.version}", stage, attempt)
+    return compiled._replace(form="ltoir" if "-dlto" in options else "ptx")
 
 
 def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], tools: Tools, stage: Stage) -> Compiled:
@@ -139,11 +142,9 @@ def _instantiating(job: Job, compiler: str, stage: Stage, attempt: Callable[[Seq
         messages = [message for message in diagnostics.split(log) if not _REDEFINED.match(message)]
         if result.code is not None:
             return Compiled(result.code, compiler, messages, dict(result.symbols), rejected)
-        wrong = {kernels[at]: why for at, why in diagnostics.rejected_expressions(log).items() if at < len(kernels)}
+        wrong = diagnostics.rejected_expressions(log, kernels)
         if not wrong:
-            raise Refused(
-                *messages or [f"error: {compiler} failed"], absent_header=diagnostics.absent_header(log)
-            )
+            raise Refused(*messages or [f"error: {compiler} failed"], absent_header=diagnostics.absent_header(log))
         rejected.update(wrong)
         kernels = [kernel for kernel in kernels if kernel not in wrong]
 

@@ -15,6 +15,7 @@ from cudaaot.toolchain import cxx_text
 
 # With fewer toolkit headers than this, writing the precompiled header takes longer than it saves.
 _FEWEST_HEADERS = 100
+_QUIET_ABOUT_LINE = "--diag-suppress=20283"  # it says that nothing after our #line can be precompiled
 _LEADING = re.compile(
     rb"(?:\s|//[^\n]*(?<!\\)\n|/\*.*?\*/)*#[ \t]*include[ \t]*<([^>\n]+)>[^\n/]*(?://[^\n]*)?\n", re.DOTALL
 )
@@ -46,7 +47,7 @@ def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[st
         stamp.mkdir(parents=True)
     line = text.count(b"\n", 0, end) + 1
     text = b"%s#pragma nv_hdrstop\n%s#line %d\n%s" % (text[:end], late.encode(), line, text[end:])
-    return text, early, ["--pch", f"--pch-dir={stamp}", "--pch-messages=false"]
+    return text, early, ["--pch", f"--pch-dir={stamp}", "--pch-messages=false", _QUIET_ABOUT_LINE]
 
 
 def _is_system(header: str, job: Job) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudaaot.binary.names import param_types
 from cudaaot.binary.ptx import read_ptx
 from cudaaot.builder.frontend import Refused, compile_source
 from cudaaot.builder.job import Job, Output
@@ -11,11 +12,14 @@ from cudaaot.builder.project import CUDA_SUFFIXES
 from cudaaot.builder.stage import Stage
 from cudaaot.builder.tools import Tools
 from cudaaot.image import Image, KernelInfo, Variable
+from cudaaot.package.names import canonical
 from cudaaot.signature import Param, Type
 from cudaaot.toolchain import ptx_cleanup
 from cudaaot.toolchain.dwarf import DebugInfo
 
-_ALIGNMENT = re.compile(rb"\.b8 __cudaaot_align_(\d+)\[(\d+)\]")
+Layouts = dict[str, tuple[int, int]]  # size and alignment by name
+
+_LAYOUT = re.compile(rb"__cudaaot_layout_(\d+) = (\d+);")
 
 
 def read_signatures(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Output:
@@ -32,11 +36,11 @@ def read_signatures(job: Job, tools: Tools, stage: Stage, precompile: bool) -> O
         own = [variable for variable in ptx.variables if not ptx_cleanup.is_template_member(variable.name)]
         debug = DebugInfo(compiled.code, [each.symbol for each in (*ptx.kernels, *own)])
         typed = [kernel for each in ptx.kernels if (kernel := _typed(each, debug))]
-        if structs := sorted({struct for kernel in typed for p in kernel.params for struct in _pointees(p.type)}):
+        if pointees := sorted({struct for k in typed for p in k.params for struct in _vague_pointees(p.type)}):
             settled = job._replace(compiler=compiled.compiler.split()[0], kernels=())
-            alignments = _alignments(settled, name, structs, tools, stage, precompile)
+            layouts = _layouts(settled, name, pointees, tools, stage, precompile)
             typed = [
-                replace(k, params=tuple(replace(p, type=_aligned(p.type, alignments)) for p in k.params)) for k in typed
+                replace(k, params=tuple(replace(p, type=_laid_out(p.type, layouts)) for p in k.params)) for k in typed
             ]
         kernels += typed
         variables += [replace(variable, type=debug.variable(variable.symbol)) for variable in own]
@@ -50,51 +54,71 @@ def _typed(kernel: KernelInfo, debug: DebugInfo) -> KernelInfo | None:
     if declared is None or [type_.size for _, type_ in declared] != [param.size for param in kernel.params]:
         return None
     names = [name for name, _ in declared]
+    spellings = param_types(kernel.symbol) or ()
     params = []
     for at, ((name, type_), param) in enumerate(zip(declared, kernel.params, strict=True)):
         if names.count(name) > 1 and name:  # a parameter pack
             name = f"{name}{names[:at].count(name)}"
+        if len(spellings) == len(declared):
+            type_ = _qualified(type_, spellings[at])
         params.append(Param(name or f"arg{at}", replace(type_, align=param.type.align), param.offset, param.size))
     return replace(kernel, params=tuple(params))
 
 
-def _pointees(type_: Type) -> Iterator[str]:
-    """The structs that a type points to and that may be aligned more strictly than their members."""
+def _qualified(type_: Type, spelling: str) -> Type:
+    """Add what only the symbol tells of a pointee: its namespace, and that it is std::byte."""
+    element = type_.element
+    if type_.kind != "pointer" or element is None:
+        return type_
+    name = re.sub(r"( const| volatile)*\*( const| restrict)*$", "", spelling).replace("(anonymous namespace)::", "")
+    if re.fullmatch(r"(cuda::)?std::(__\w+::)?byte", name):
+        name, element = "std::byte", replace(element, dtype="byte")
+    elif element.kind not in ("struct", "union") or "::" not in name or name.startswith(("decltype", "typename")):
+        return type_
+    elif not canonical(name).endswith(f"::{canonical(element.name.removeprefix('const '))}"):
+        return type_
+    element = replace(element, name="const " * element.const + name)
+    return replace(type_, name=f"{element.name}*", element=element)
+
+
+def _vague_pointees(type_: Type) -> Iterator[str]:
+    """The structs that a type points to whose alignment may be stricter than DWARF shows.
+
+    It never records `alignas`, and has no members for a struct that the code does not look into.
+    """
     element = type_.element
     if type_.kind == "pointer" and element and element.kind in ("struct", "union"):
-        if element.size and element.size % (2 * element.align) == 0 and element.align < 16:
+        if element.size % (2 * element.align) == 0 and not element.name.endswith(")"):
             yield element.name
     elif element:
-        yield from _pointees(element)
+        yield from _vague_pointees(element)
     for field in type_.fields:
-        yield from _pointees(field.type)
+        yield from _vague_pointees(field.type)
 
 
-def _alignments(
-    job: Job, name: str, structs: list[str], tools: Tools, stage: Stage, precompile: bool
-) -> dict[str, int]:
-    """Ask the compiler for `alignof`, which DWARF does not record. A struct that cannot be named is left out."""
+def _layouts(job: Job, source: str, structs: list[str], tools: Tools, stage: Stage, precompile: bool) -> Layouts:
+    """Ask the compiler for `sizeof` and `alignof`. A struct that is incomplete or cannot be named is left out."""
     while structs:
-        asks = "".join(f"__device__ char __cudaaot_align_{n}[alignof({struct})];\n" for n, struct in enumerate(structs))
-        more = f'\n\n#line 1 "__cudaaot_align"\n{asks}'.encode()
+        asks = "".join(
+            f"__device__ unsigned long __cudaaot_layout_{n} = sizeof({struct}) << 16 | alignof({struct});\n"
+            for n, struct in enumerate(structs)
+        )
+        more = f'\n\n#line 1 "__cudaaot_layout"\n{asks}'.encode()
         try:
-            ptx = compile_source(job, name, tools, stage, precompile=precompile, lto=False, more=more).code
+            ptx = compile_source(job, source, tools, stage, precompile=precompile, lto=False, more=more).code
         except Refused as refusal:
-            lines = set(re.findall(r"__cudaaot_align\((\d+)\)", "\n".join(refusal.failure.diagnostics)))
+            lines = set(re.findall(r"__cudaaot_layout\((\d+)\)", "\n".join(refusal.failure.diagnostics)))
             structs = [struct for n, struct in enumerate(structs, 1) if lines and str(n) not in lines]
         else:
-            return {structs[int(n)]: int(align) for n, align in _ALIGNMENT.findall(ptx)}
+            return {structs[int(n)]: divmod(int(both), 1 << 16) for n, both in _LAYOUT.findall(ptx)}
     return {}
 
 
-def _aligned(type_: Type, alignments: dict[str, int]) -> Type:
-    element = type_.element and _aligned(type_.element, alignments)
-    if (
-        type_.kind == "pointer"
-        and element
-        and element.name in alignments
-        and element.size % alignments[element.name] == 0
-    ):
-        element = replace(element, align=alignments[element.name])
-    fields = tuple(replace(field, type=_aligned(field.type, alignments)) for field in type_.fields)
+def _laid_out(type_: Type, layouts: Layouts) -> Type:
+    element = type_.element and _laid_out(type_.element, layouts)
+    if type_.kind == "pointer" and element and element.name in layouts:
+        size, align = layouts[element.name]
+        if element.size in (0, size):  # otherwise the name found another struct
+            element = replace(element, size=size, align=align)
+    fields = tuple(replace(field, type=_laid_out(field.type, layouts)) for field in type_.fields)
     return replace(type_, element=element, fields=fields)

@@ -8,6 +8,7 @@ _COMMENT_OR_LITERAL = re.compile(
 _DIRECTIVE = re.compile(rb"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
 _TEMPLATE_KERNEL = re.compile(rb"\btemplate\s*<([^;{}]+?)>[^;{}<>]*?\b__global__\b([^;{}]*)\{")
 _VARIABLES = re.compile(rb"\b__(?:device|constant|managed)__\b((?:[^;{}()]|\([^;{}()]*\)|=\s*\{[^;]*\})*);")
+_CONSTANTS = re.compile(rb"(?:^|[;{}>])\s*(?:(?:static|inline)\s+)*const(?:expr)?\s([^;{}()=]*)[={]", re.MULTILINE)
 _WORD = re.compile(rb"[A-Za-z_]\w*")
 
 
@@ -28,6 +29,12 @@ def variable_words(text: bytes) -> set[bytes]:
     """Every word in a statement that may declare a `__device__`, `__constant__` or `__managed__` variable."""
     code = _COMMENT_OR_LITERAL.sub(b" ", text)
     return {word for statement in _VARIABLES.findall(code) for word in _WORD.findall(statement)}
+
+
+def constant_words(text: bytes) -> set[bytes]:
+    """Every word before the value in a statement that begins like `static const` or `constexpr`."""
+    code = _COMMENT_OR_LITERAL.sub(b" ", text)
+    return {word for statement in _CONSTANTS.findall(code) for word in _WORD.findall(statement)}
 
 
 def template_kernels(text: bytes) -> list[str]:

@@ -1,6 +1,7 @@
 """Reading compilers' logs."""
 
 import re
+from collections.abc import Sequence
 
 from cudaaot.toolchain.nvrtc import NAME_EXPRESSIONS
 
@@ -19,7 +20,7 @@ _SPILLS = re.compile(
 _ASSEMBLER_LINE = re.compile(r"^ptxas (?:application ptx input|input\.ptx), line (\d+); (\w+)\s*: (.*)$", re.MULTILINE)
 _ASSEMBLER_NOTE = re.compile(r"^ptxas (error|fatal|warning)\s*:", re.MULTILINE)
 _ABSENT = re.compile(r'(?:cannot|could not) open source file "([^"]+)"|fatal error: (.+?): No such file or directory')
-_IN_EXPRESSION = re.compile(rf"{NAME_EXPRESSIONS}\((\d+)\): error[^:]*: (.*)")
+_IN_EXPRESSION = re.compile(rf"{NAME_EXPRESSIONS}\((\d+)\): error[^:]*: (.*)(?:\n\s*#pragma nv_mangled_name (.*))?")
 
 
 def split(log: str) -> list[str]:
@@ -42,9 +43,15 @@ def absent_header(log: str) -> str | None:
     return match and (match[1] or match[2])
 
 
-def rejected_expressions(log: str) -> dict[int, str]:
-    """The kernel expressions that name nothing, by index, each with the compiler's reason."""
-    return {int(line) - 1: reason for line, reason in reversed(_IN_EXPRESSION.findall(log))}
+def rejected_expressions(log: str, kernels: Sequence[str]) -> dict[str, str]:
+    """Those of `kernels` that name nothing, each with the compiler's first reason."""
+    rejected: dict[str, str] = {}
+    for line, reason, shown in _IN_EXPRESSION.findall(log):
+        # NVRTC shows the expression. For nvcc, each has the line of its number.
+        for number, kernel in enumerate(kernels, 1):
+            if "".join(shown.split()) == "".join(kernel.split()) if shown else number == int(line):
+                rejected.setdefault(kernel, reason)
+    return rejected
 
 
 def spill_bytes(log: str) -> dict[str, int]:

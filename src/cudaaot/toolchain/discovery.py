@@ -31,6 +31,7 @@ _PARTS = {
     "crt": ("nvcc's headers", "nvcc", "include", "crt"),
     "cccl": ("CCCL's headers (libcu++, CUB)", "cccl", "include", "cub"),
 }
+_USUAL_HOME = "/usr/local/cuda"
 _HEADERS = ("cudart", "crt", "cccl")
 _WHEELS_12 = ("cuda_nvrtc", "cuda_runtime", "cuda_nvcc", "cuda_cccl", "nvjitlink", "nvfatbin")
 _FOLDERS = {
@@ -132,7 +133,7 @@ def _installations() -> Iterator[Toolkit]:
     roots = [
         *map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")),
         nvcc and os.path.dirname(os.path.dirname(os.path.realpath(nvcc))),
-        "/usr/local/cuda",
+        _USUAL_HOME,
     ]
     for root in filter(None, roots):
         yield _survey([root])

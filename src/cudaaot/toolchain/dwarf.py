@@ -10,8 +10,8 @@ from typing import Any
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from cudaaot.binary.names import plain_name
-from cudaaot.signature import DTYPE_SIZES, Field, Type, untyped
-from cudaaot.toolchain.known_types import recognise
+from cudaaot.signature import DTYPE_SIZES, Field, Kind, Type, untyped
+from cudaaot.toolchain.known_types import known_type
 
 Entry = Any  # a debugging information entry of pyelftools
 
@@ -19,6 +19,7 @@ _VOID = Type("void", "void", 0)
 _ENCODINGS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint", 16: "uint"}
 _RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
 _UNNAMED = re.compile(r"__[CE]\d+|")  # what the front end calls a class or an enum with no name
+_PADDING = re.compile(r"__nv_no_debug_dummy\w*|__dummy")  # members that the front end makes up
 
 
 class DebugInfo:
@@ -131,29 +132,32 @@ class DebugInfo:
         return array
 
     def _record(self, entry: Entry, name: str, size: int, pointee: bool) -> Type:
-        kind = "union" if entry.tag == "DW_TAG_union_type" else "struct"
-        tag, name = name, f"(unnamed {kind})" if _UNNAMED.fullmatch(name) else name
-        bare = Type(name, "union" if kind == "union" else "struct", size)
-        self._types[entry.offset, True] = bare  # what a member that points back here sees meanwhile
-        fields: list[Field] = []
-        for child in entry.iter_children():
-            if "DW_AT_data_member_location" not in child.attributes and kind != "union":
-                continue
-            type_, offset = self._type_of(child, pointee), _member_offset(child)
-            if child.tag == "DW_TAG_inheritance" and type_.kind == "struct":
-                fields += [replace(field, offset=offset + field.offset) for field in type_.fields]
-            elif bits := _value(child, "bit_size"):
-                # DWARF 2 counts from the highest bit of the storage unit.
-                low = 8 * (offset + _value(child, "byte_size", type_.size)) - _signed(child, "bit_offset") - bits
-                if _name(child):
-                    fields.append(Field(_name(child), type_, low // 8, bits, low % 8))
-            elif child.tag in ("DW_TAG_member", "DW_TAG_inheritance"):
-                fields.append(Field(_name(child) or (type_.name if type_.kind == "scalar" else ""), type_, offset))
+        if (known := known_type(name)) and size in (0, known.size):
+            return known
+        kind: Kind = "union" if entry.tag == "DW_TAG_union_type" else "struct"
+        record = Type(f"(unnamed {kind})" if _UNNAMED.fullmatch(name) else name, kind, size)
+        if pointee:
+            self._types[entry.offset, True] = record  # what a member that points back here sees meanwhile
+        fields = tuple(field for child in entry.iter_children() for field in self._fields(child, kind, pointee))
         # DWARF records no alignment. A packed struct shows itself by where its members are.
         natural = max((field.type.align for field in fields), default=1)
         packed = size % natural or any(field.offset % field.type.align for field in fields if not field.bits)
-        known = recognise(tag, replace(bare, align=1 if packed else natural, fields=tuple(fields)))
-        return replace(known, fields=()) if pointee and known.kind == kind else known
+        return replace(record, align=1 if packed else natural, fields=() if pointee else fields)
+
+    def _fields(self, member: Entry, kind: Kind, pointee: bool) -> list[Field]:
+        placed = "DW_AT_data_member_location" in member.attributes or kind == "union"
+        if member.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or not placed:
+            return []
+        name, type_, offset = _name(member), self._type_of(member, pointee), _member_offset(member)
+        if member.tag == "DW_TAG_inheritance" or name.startswith("__b_"):  # CUDA 13.0 has a base as a member
+            if type_.kind in ("struct", "vector") and not pointee:
+                return [replace(field, offset=offset + field.offset) for field in type_.fields]
+            return [Field(type_.name, type_, offset)]
+        if bits := _value(member, "bit_size"):
+            # DWARF 2 counts from the highest bit of the storage unit.
+            low = 8 * (offset + _value(member, "byte_size", type_.size)) - _signed(member, "bit_offset") - bits
+            return [Field(name, type_, low // 8, bits, low % 8)] if name else []
+        return [] if _PADDING.fullmatch(name) else [Field(name, type_, offset)]
 
 
 _FORM_SIZES = {
@@ -228,8 +232,6 @@ def _base_type(name: str, encoding: int, size: int) -> Type:
 
 def _enum(entry: Entry, name: str, size: int) -> Type:
     values = tuple((_name(child).rpartition("::")[2], _value(child, "const_value")) for child in entry.iter_children())
-    if name == "byte" and size == 1 and not values:
-        return Type("std::byte", "scalar", 1, dtype="byte")
     # The underlying type is not recorded, so the values decide the sign.
     unsigned = any(value >= 1 << (8 * size - 1) for _, value in values)
     name = "(unnamed enum)" if _UNNAMED.fullmatch(name) else name

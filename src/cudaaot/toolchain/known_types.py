@@ -1,7 +1,9 @@
-"""The classes of CUDA's libraries that stand for a number, a vector of numbers or a tensor map."""
+"""The classes of CUDA's libraries that stand for a number, a vector of numbers or a tensor map.
+
+They go by name, since DWARF has no more of a class that a kernel only points to.
+"""
 
 import re
-from dataclasses import replace
 
 from cudaaot.signature import DTYPE_SIZES, Field, Type
 
@@ -23,35 +25,56 @@ _SCALARS = {
     "__nv_fp6_e3m2": "float6_e3m2fn",
     "__nv_fp4_e2m1": "float4_e2m1fn",
     "__nv_fp4x2_e2m1": "float4_e2m1fn",
-    "__nv_fp4x4_e2m1": "float4_e2m1fn",
     "float_e2m1_t": "float4_e2m1fn",
     "complex<float>": "complex64",
     "complex<double>": "complex128",
     "complex<__half>": "complex32",
     "complex<cutlass::half_t>": "complex32",
 }
-_PAIRS = {"__half2": "__half", "__half2_raw": "__half", "__nv_bfloat162": "__nv_bfloat16"}
-_PACKED = re.compile(r"(__nv_fp[68])x[24](_\w+)")
-_VECTOR = re.compile(r"(u?(char|short|int|long|longlong)|float|double)[1-4](_(16|32)a)?|dim3")
+_ELEMENTS = {
+    "char": "int8",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+    "longlong": "int64",
+    "float": "float32",
+    "double": "float64",
+}
+_VECTOR = re.compile(rf"(u?)({'|'.join(_ELEMENTS)})([1-4])(?:_(16|32)a)?")
+_PACKED = re.compile(r"(__nv_fp[68])x([24])(_\w+)")
+_OTHER_VECTORS = {
+    "dim3": ("unsigned int", "uint32", 3),
+    "__half2": ("__half", "float16", 2),
+    "__half2_raw": ("__half", "float16", 2),
+    "__nv_bfloat162": ("__nv_bfloat16", "bfloat16", 2),
+    "__nv_bfloat162_raw": ("__nv_bfloat16", "bfloat16", 2),
+    "__nv_fp4x4_e2m1": ("__nv_fp4x2_e2m1", "float4_e2m1fn", 2),
+}
 
 
-def recognise(tag: str, struct: Type) -> Type:
-    """`struct` as what it stands for, if its unqualified name `tag` is one that we know."""
-    if tag == "CUtensorMap_st":
-        return Type(struct.name, "tensor_map", struct.size, 64)
-    if _VECTOR.fullmatch(tag) and struct.fields and struct.fields[0].type.kind == "scalar":
-        element, count = struct.fields[0].type, len(struct.fields)
-        align = element.size if count == 3 else min(struct.size, 32 if tag.endswith("32a") else 16)
-        return replace(struct, kind="vector", align=align, element=element, count=count)
-    packed = _PACKED.fullmatch(tag)
-    name = packed[1] + packed[2] if packed else _PAIRS.get(tag, tag)
-    if name not in _SCALARS:
-        return struct
-    size = DTYPE_SIZES[_SCALARS[name]]
-    if size == struct.size:
-        return Type(struct.name, "scalar", size, size, dtype=_SCALARS[name])
-    if name == tag and not tag.startswith("__nv_fp4x"):
-        return struct  # the user's own class, under a library's name
-    element = Type(name, "scalar", size, size, dtype=_SCALARS[name])
-    fields = tuple(Field(axis, element, n * size) for n, axis in enumerate("xyzw"[: struct.size // size]))
-    return Type(struct.name, "vector", struct.size, struct.size, element=element, count=len(fields), fields=fields)
+def known_type(name: str) -> Type | None:
+    """What the class of this unqualified name stands for."""
+    if name == "CUtensorMap_st":
+        return Type(name, "tensor_map", 128, 64)
+    if name in _SCALARS:
+        return _scalar(name, _SCALARS[name])
+    if name in _OTHER_VECTORS:
+        return _vector(name, *_OTHER_VECTORS[name])
+    if (packed := _PACKED.fullmatch(name)) and (element := packed[1] + packed[3]) in _SCALARS:
+        return _vector(name, element, _SCALARS[element], int(packed[2]))
+    if (vector := _VECTOR.fullmatch(name)) and (dtype := vector[1] + _ELEMENTS[vector[2]]) in DTYPE_SIZES:
+        element = "unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long")
+        return _vector(name, element, dtype, int(vector[3]), int(vector[4] or 16))
+    return None
+
+
+def _scalar(name: str, dtype: str) -> Type:
+    return Type(name, "scalar", DTYPE_SIZES[dtype], DTYPE_SIZES[dtype], dtype=dtype)
+
+
+def _vector(name: str, element_name: str, dtype: str, count: int, most_align: int = 16) -> Type:
+    element = _scalar(element_name, dtype)
+    size = count * element.size
+    fields = tuple(Field(axis, element, n * element.size) for n, axis in enumerate("xyzw"[:count]))
+    align = element.size if count == 3 else min(size, most_align)
+    return Type(name, "vector", size, align, element=element, count=count, fields=fields)

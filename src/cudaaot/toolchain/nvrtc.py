@@ -9,7 +9,7 @@ from cudaaot.toolchain import native
 from cudaaot.toolchain.discovery import Toolkit
 from cudaaot.toolchain.result import Result
 
-# Where NVRTC says that an error in a name expression is: its line is the expression's number, from 1.
+# The file in which NVRTC says that an error in a name expression is.
 NAME_EXPRESSIONS = "__nv_name_map"
 _PCH_HEAP_BYTES = 1 << 30  # the default is too small for CCCL
 
@@ -38,7 +38,8 @@ def compile_source(toolkit: Toolkit, name: str, text: bytes, options: Sequence[s
         options.append("--no-cache")  # its own cache loads the driver
     if "--pch" in options:
         library.nvrtcSetPCHHeapSize(ctypes.c_size_t(_PCH_HEAP_BYTES))
-    if status := library.nvrtcCreateProgram(ctypes.byref(program), text, os.fsencode(name), 0, None, None):
+    program_name = os.fsencode(f"./{name}" if name.startswith("-") else name)
+    if status := library.nvrtcCreateProgram(ctypes.byref(program), text, program_name, 0, None, None):
         raise ToolchainError(f"nvrtcCreateProgram failed with status {status}")
     try:
         for kernel in kernels:

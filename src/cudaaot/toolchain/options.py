@@ -86,7 +86,7 @@ _OURS = (
 _REFUSED = {
     "gpu-architecture arch gpu-code code generate-code gencode": 'name the SMs in `targets`, as ["sm_90"]',
     "relocatable-device-code rdc device-c dc": 'set link = "rdc" in the module',
-    "dlink-time-opt dlto": 'set link = "lto" in the module',
+    "dlink-time-opt dlto lto": 'set link = "lto" in the module',
     "compiler-bindir ccbin": "set NVCC_CCBIN in the environment",
     "output-file o": "pass -o to cudaaot build",
 }
@@ -180,6 +180,8 @@ def _named(words: Sequence[str]) -> Iterator[tuple[str, str]]:
             raise ManifestError(f'"{word}" needs a value')
         if value and not takes_value:
             raise ManifestError(f'"{word}" takes no value; give each option as a string of its own')
+        if " -" in value and not name.endswith(("-options", "Xcudafe", "define-macro")):
+            raise ManifestError(f'"{word}" looks like several options; give each as a string of its own')
         yield name, value
 
 

@@ -3,34 +3,42 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cudaaot.binary.names import plain_name
+from cudaaot.toolchain import cxx_text
 
 _DEFINITION = re.compile(
-    rb"^(?:\.weak |\.visible )?\.global [^;\n]*? (_Z[\w$]+)(?:\[\d*\])?(?: = [^;\n]*)?;\n", re.MULTILINE
+    rb"^(?:\.weak |\.visible )?\.global [^;\n]*? ([A-Za-z_][\w$]*)(?:\[\d*\])?(?: = [^;\n]*)?;\n", re.MULTILINE
 )
-_LIBRARY = re.compile(r"(cuda|cub|thrust|cooperative_groups|nvcuda|nv|std|cute|cutlass|__\w+)(::|<)")
+_SYMBOL = re.compile(rb"(?<![\w$%.])[A-Za-z_][\w$]*")
+_LIBRARY = re.compile(r"(cuda|cub|thrust|cooperative_groups|nvcuda|nv|std|cute|cutlass|__nv\w*|__cuda\w*)(::|<)")
 _FILE = re.compile(rb'^(\s*\.file\s+\d+\s+)"([^"]*)".*$', re.MULTILINE)
 
 
-def prune(ptx: bytes, declared: Callable[[], set[bytes]]) -> bytes:
-    """Drop the constants that NVRTC emits for library headers and that nothing uses.
+def prune(ptx: bytes, sources: Iterable[bytes]) -> bytes:
+    """Drop the host-side constants that NVRTC emits as variables and that nothing uses.
 
-    A variable that only the host reads is unused too, and must stay. So only two kinds go: members of
-    class templates, which cannot be `__device__`, and names in a library's namespace that are not among
-    the words with which the project has `declared` device variables.
+    A device variable that only the host reads is unused too, and must stay. So these alone go: members of class
+    templates, which cannot be `__device__`; and, unless the project's `sources` declare a device variable of
+    that name, whatever is in a library's namespace and what the sources declare as a plain constant.
     """
-    uses = Counter(re.findall(rb"_Z[\w$]+", ptx))
+    symbols = _DEFINITION.findall(ptx)
+    if not symbols:
+        return ptx
+    on_device: set[bytes] = set()
+    constants: set[bytes] = set()
+    for text in sources:
+        on_device |= cxx_text.variable_words(text)
+        constants |= cxx_text.constant_words(text)
 
-    def kept(definition: re.Match[bytes]) -> bytes:
-        if uses[definition[1]] > 1:
-            return definition[0]
-        name = plain_name(definition[1].decode())
+    def is_host_side(name: str) -> bool:
         last = name.partition("<")[0].rpartition("::")[2].encode()
-        return b"" if is_template_member(name) or (_LIBRARY.match(name) and last not in declared()) else definition[0]
+        return is_template_member(name) or bool((_LIBRARY.match(name) or last in constants) and last not in on_device)
 
-    return _DEFINITION.sub(kept, ptx)
+    uses = Counter(_SYMBOL.findall(ptx))
+    idle = {symbol for symbol in symbols if uses[symbol] == 1 and is_host_side(plain_name(symbol.decode()))}
+    return _DEFINITION.sub(lambda definition: b"" if definition[1] in idle else definition[0], ptx)
 
 
 def is_template_member(name: str) -> bool:
