@@ -6,9 +6,10 @@ import subprocess
 import sys
 
 import pytest
-from projects import run_cli
+from projects import manifest, run_cli, write_project
 from samples import FLOAT, INT, KERNELS, cubin_of, fatbin_of, find_tool, image, kernel, package, pointer, ptx_of, saved
 
+import cudaaot
 from cudaaot.errors import ToolchainError
 from cudaaot.signature import Field, Type
 from cudaaot.toolchain import nvdisasm
@@ -100,6 +101,21 @@ def test_a_device_that_lacks_a_kernel_fails_and_says_what_to_add(demo):
     report = json.loads(result.stdout)
     assert (result.returncode, report["missing"], report["images"][0]["target"]) == (1, ["fp8"], "sm_80")
     assert re.fullmatch(r'error: fp8 has no image .* 8\.9\. It is built for sm_90; add "sm_89" .*\n', result.stderr)
+
+
+def test_a_built_package_with_a_kernel_for_newer_gpus_only(tmp_path):
+    source = """
+        namespace ops { template <class T, int N> __global__ void pad(const T* in) {} }
+        #if __CUDA_ARCH__ >= 890
+        __global__ void fp8() {}
+        #endif"""
+    settings = manifest('sources = ["k.cu"]\nkernels = ["ops::pad<float,8>"]', 'targets = ["sm_80", "sm_90"]')
+    built = cudaaot.build(write_project(tmp_path, {"cudaaot.toml": settings, "k.cu": source})).package
+    result = run_cli("inspect", built, "--device", "8.9")
+    assert result.returncode == 1
+    assert "ops::pad<float, 8>(const float* in)" in result.stdout
+    assert re.search(r'fp8 has no image .* built for sm_90; add "sm_89"', result.stderr)
+    assert "source: k.cu" in inspect(built, "--kernel", "pad< float,8 >", "--device", "8.9")
 
 
 @pytest.mark.parametrize("columns", [40, 80, 200])

@@ -98,10 +98,11 @@ def _kernels(elf: Elf, target: Target, entries: list[Symbol]) -> Iterator[Kernel
     limits.check("the number of kernels", len(entries), limits.MAX_KERNELS)
     size = sum(infos[entry.section].size for entry in entries if entry.section in infos)
     limits.check("the size of its kernels' attributes", size, min(elf.size, limits.MAX_ATTRIBUTES_BYTES))
-    figures = {}
+    figures, numbers = {}, {entry.number for entry in entries}
     for attribute, value in _records(elf, elf.named(".nv.info"), _FIGURES):
         number, figure = _FIGURE.unpack(value)
-        figures[attribute, number] = figure
+        if number in numbers:
+            figures[attribute, number] = figure
 
     name_of, param_count = namer(), 0
     for entry in entries:

@@ -25,8 +25,8 @@ _DIRECTIVES = rb"(entry|func|global|const|extern|section|pragma)\b"
 
 
 def _run_of(text: bytes) -> re.Pattern[bytes]:
-    """Skips `text`, comments and strings. The run is bounded because the regex engine keeps memory for each step."""
-    return re.compile(rb"(?:%b|%b|/){0,200}" % (text, _COMMENT_OR_STRING), re.DOTALL)
+    """Skips `text`, comments and strings, a few at a time so that the scanner can count its work."""
+    return re.compile(rb"(?:%b|%b|/){0,16}" % (text, _COMMENT_OR_STRING), re.DOTALL)
 
 
 _TO_DIRECTIVE = _run_of(rb'[^./"]+|\.(?!%b)' % _DIRECTIVES)
@@ -57,8 +57,8 @@ def read_ptx(data: bytes) -> Image:
         raise PackageError("it does not start with the .version and .target of PTX")
     version, target = header
     definitions = list(_Scanner(data).definitions())
-    records = sum(1 + head.count(",") for _, head, _ in definitions)
-    limits.check("the number of kernels, parameters and variables", records, limits.MAX_PTX_RECORDS)
+    limits.check("the number of kernels and variables", len(definitions), limits.MAX_PTX_DEFINITIONS)
+    limits.check("the number of parameters", sum(head.count(",") for _, head, _ in definitions), limits.MAX_PARAMS)
     name_of = namer()
     kernels: list[KernelInfo] = []
     variables: list[Variable] = []

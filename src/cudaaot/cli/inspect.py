@@ -39,7 +39,8 @@ def command(file: Path, pattern: str | None, sm: int | None, sass: bool, ptx: bo
     """Show the kernels in a package, cubin, PTX, fatbin or host binary."""
     if sass + ptx + as_json > 1:
         raise click.UsageError("give only one of --sass, --ptx and --json")
-    gc.disable()  # a large library makes millions of objects and no cycles, and the process is about to end
+    gc.disable()  # a large library makes millions of objects, and no cycles
+    click.get_current_context().call_on_close(gc.enable)
     with open_contents(file, for_summary=pattern is None and not (sm or sass or ptx or as_json)) as contents:
         if pattern is not None:
             contents = matching(contents, pattern)
@@ -50,12 +51,14 @@ def command(file: Path, pattern: str | None, sm: int | None, sass: bool, ptx: bo
             if contents.images or not missing:
                 _show_code(file, contents, sass=sass, whole=pattern is None)
         elif pattern is None:
-            show_overview(str(file), contents, sm)
+            show_overview(file.name, contents, sm)
         else:
             show_details(contents, sm)
     if missing:
-        more = [f"and so for {len(missing) - _MOST_ERRORS:,} more; --json lists them"] * (len(missing) > _MOST_ERRORS)
-        raise NoImageError("\n".join([printable(str(error)) for _, error in missing[:_MOST_ERRORS]] + more))
+        lines = [printable(str(error)) for _, error in missing[:_MOST_ERRORS]]
+        if len(missing) > _MOST_ERRORS:
+            lines.append(f"and so for {len(missing) - _MOST_ERRORS:,} more; --json lists them")
+        raise NoImageError("\n".join(lines))
 
 
 def _show_code(file: Path, contents: Contents, *, sass: bool, whole: bool) -> None:

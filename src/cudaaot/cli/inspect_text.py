@@ -188,7 +188,9 @@ def _field_rows(type_: Type, offset: int) -> list[tuple[str, str, str]]:
         (str(offset + f.offset), f"{f.bits} bits" if f.bits else str(f.type.size), f"  {f.type.name} {f.name}")
         for f in fields[:_MOST_FIELDS]
     ]
-    return rows + [("", "", f"  and {len(fields) - _MOST_FIELDS:,} more")] * (len(fields) > _MOST_FIELDS)
+    if len(fields) > _MOST_FIELDS:
+        rows.append(("", "", f"  and {len(fields) - _MOST_FIELDS:,} more"))
+    return rows
 
 
 def _show_occupancy(match: Match, sm: int | None) -> None:

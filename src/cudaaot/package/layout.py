@@ -18,10 +18,11 @@ SMALL_IMAGE_BYTES = 32 << 10
 # What a reader accepts, and so what a writer refuses to pass.
 MAX_IMAGES = limits.MAX_IMAGES
 MAX_IMAGE_BYTES = limits.MAX_IMAGE_BYTES
+MAX_KERNELS = 250_000  # counting each once for each image
 MAX_DIRECTORY_BYTES = 200 * MAX_IMAGES
 MAX_INDEX_BYTES = 64 << 10
 MAX_DICTIONARY_BYTES = 128 << 10
-MAX_NAMES = 150_000
+MAX_NAMES = 200_000
 MAX_NAMES_BYTES = 32 << 20
 MAX_METADATA_BYTES = 16 << 20
 MAX_JSON_WEIGHT = 2_000_000
@@ -41,7 +42,7 @@ def image_member(sha256: str) -> str:
 
 def json_weight(text: bytes) -> int:
     """A bound on the memory that parsing takes, in units of about 60 bytes, which the text's size does not give."""
-    return text.count(b",") + text.count(b'"') // 2 + 2 * (text.count(b"[") + text.count(b"{"))
+    return text.count(b",") + text.count(b'":') + text.count(b'"') // 2 + 2 * (text.count(b"[") + text.count(b"{"))
 
 
 def most_metadata_bytes(file_size: int) -> int:

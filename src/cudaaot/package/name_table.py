@@ -10,7 +10,6 @@ from cudaaot.package import layout
 from cudaaot.package.metadata import decode_variant, json_bytes, parse_json
 from cudaaot.package.names import canonical, stem
 
-_ROWS_AT_ONCE = 500
 _FEW_ROWS = 100
 
 
@@ -40,8 +39,7 @@ def rows_for(number: int, images: Sequence[Image]) -> Iterator[bytes]:
 def search(table: bytes, stem: str | None, mentioning: Sequence[str]) -> list[Name]:
     """All rows or those of one stem, less those whose text lacks one of `mentioning`."""
     lines = _lines(table, *_extent(table, stem), [json.dumps(text)[1:-1].encode() for text in mentioning if text])
-    batches = (b",".join(lines[at : at + _ROWS_AT_ONCE]) for at in range(0, len(lines), _ROWS_AT_ONCE))
-    return [_name(row) for batch in batches for row in parse_json(b"[%b]" % batch)]
+    return [_name(row) for row in parse_json(b"[%b]" % b",".join(lines))]
 
 
 def _extent(table: bytes, stem: str | None) -> tuple[int, int]:

@@ -22,7 +22,6 @@ ZIP_MAGIC = b"PK\3\4"
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
 
-
 # An image above this size is checked before it is held, so that a damaged one costs little memory.
 _HELD_ON_TRUST = 32 << 20
 
@@ -81,9 +80,15 @@ class Archive:
         with self._reading("the metadata"):
             total = sum(info.file_size for info in self._zip.infolist() if info.filename.startswith("metadata/"))
             limits.check("its size", total, layout.most_metadata_bytes(self._file.size))
-        images = [image for number in range(self._count) for image in self.metadata(number)]
+        images: list[Image] = []
+        kernels = 0
+        for number in range(self._count):
+            images += self.metadata(number)
+            kernels += sum(len(image.kernels) for image in self.metadata(number))
+            with self._reading("the metadata"):
+                limits.check("the number of images", len(images), layout.MAX_IMAGES)
+                limits.check("the number of kernels", kernels, layout.MAX_KERNELS)
         with self._reading("the metadata"):
-            limits.check("the number of images", len(images), layout.MAX_IMAGES)
             total = sum({image.sha256: image.size for image in images}.values())
             limits.check("the size of the images", total, limits.most_expanded(self._file.size))
         return images
@@ -179,4 +184,6 @@ class Archive:
         try:
             yield
         except _DAMAGE as error:
-            raise PackageError(f"{self.label} is damaged, or no cudaaot package: {part}: {error!s:.200}") from None
+            # Both can quote the file, which must not add lines to the message.
+            reason = " ".join(f"{part:.200}: {error!s:.200}".split())
+            raise PackageError(f"{self.label} is damaged, or no cudaaot package: {reason}") from None

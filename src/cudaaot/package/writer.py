@@ -28,6 +28,7 @@ def write_package(
     groups = list(grouped.values())
     distinct = list({image.sha256: image for group in groups for image in group}.values())
     _check("the number of images", sum(map(len, groups)), layout.MAX_IMAGES)
+    _check("the number of kernels", sum(len(image.kernels) for group in groups for image in group), layout.MAX_KERNELS)
 
     with zipfile.ZipFile(file, "w") as archive:
         index = metadata.json_bytes(
@@ -101,6 +102,7 @@ def _name_table(groups: Sequence[Sequence[Image]]) -> bytes:
     table = b"".join(rows)
     _check("the number of names", len(rows), layout.MAX_NAMES)
     _check("the size of the name table", len(table), layout.MAX_NAMES_BYTES)
+    _check("the weight of the name table", layout.json_weight(table) + len(rows) + 2, layout.MAX_JSON_WEIGHT)
     return table
 
 
