@@ -123,14 +123,9 @@ def test_agrees_with_the_driver():
 
     call(driver.cuInit, 0)
     device = call(driver.cuDeviceGet, 0)
-    major, minor = (
-        call(
-            driver.cuDeviceGetAttribute,
-            driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{n}"],
-            device,
-        )
-        for n in ("MAJOR", "MINOR")
-    )
+    attributes = driver.CUdevice_attribute
+    major = call(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = call(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
     sm = 10 * major + minor
     cubin, kernels = limited_kernels(sm)
     call(driver.cuCtxPushCurrent, call(driver.cuDevicePrimaryCtxRetain, device))
@@ -140,7 +135,7 @@ def test_agrees_with_the_driver():
         for info in kernels:
             function = call(driver.cuModuleGetFunction, module, info.symbol.encode())
             for figure, name in (("registers", "NUM_REGS"), ("shared_bytes", "SHARED_SIZE_BYTES")):
-                attribute = driver.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+                attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
                 ours[info.name, figure] = getattr(info, figure)
                 theirs[info.name, figure] = call(driver.cuFuncGetAttribute, attribute, function)
             for block in BLOCKS:
