@@ -61,10 +61,12 @@ def _show_targets(contents: Contents) -> None:
     rows = []
     for target in sorted(by_target, key=lambda target: target.order):
         its = by_target[target]
-        size = sum(image.size for image in its)
-        kernels = None if target.virtual and contents.is_survey else sum(len(image.kernels) for image in its)
-        spilling = None if target.virtual else sum(info.spills for image in its for info in image.kernels)
-        rows.append((str(target), _number(len(its)), _number(kernels), _number(spilling), human_size(size)))
+        infos = [info for image in its for info in image.kernels]
+        kernels = None if target.virtual and contents.is_survey else len(infos)
+        spilling = sum(info.spills for info in infos)
+        is_known = not target.virtual and (spilling or all(info.spill_bytes == 0 for info in infos))
+        size = human_size(sum(image.size for image in its))
+        rows.append((str(target), _number(len(its)), _number(kernels), _number(spilling if is_known else None), size))
     table(("target", "images", "kernels", "spilling", "size"), rows)
 
 

@@ -134,11 +134,11 @@ def _signature_changes(before: Match, after: Match, layouts: _Layouts) -> list[C
 def _takes_other_arguments(was: KernelInfo, now: KernelInfo, layouts: _Layouts) -> bool:
     if [(p.offset, p.size) for p in was.params] != [(p.offset, p.size) for p in now.params]:
         return True
+    old_types, new_types = param_types(was.symbol), param_types(now.symbol)
+    if old_types is not None and new_types is not None and old_types != new_types:
+        return True
     if was.is_typed and now.is_typed:
         return layouts.of_kernel(was) != layouts.of_kernel(now)
-    old_types, new_types = param_types(was.symbol), param_types(now.symbol)
-    if old_types is not None and new_types is not None:
-        return old_types != new_types
     # PTX tells a float from an integer, and a cubin does not.
     dtypes = ((old.type.dtype, new.type.dtype) for old, new in zip(was.params, now.params, strict=True))
     return any(old and new and old != new for old, new in dtypes)
