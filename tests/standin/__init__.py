@@ -1,4 +1,4 @@
-"""Building and steering the stand-in driver in libcuda.c."""
+"""Building and steering the stand-in driver that standin.h describes."""
 
 import ctypes
 import subprocess
@@ -24,9 +24,9 @@ _LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx", "cuGraphExecKernelNodeSetPara
 def build(folder):
     """Make `folder/libcuda.so.1`. A process finds it with that folder in LD_LIBRARY_PATH."""
     library = Path(folder, "libcuda.so.1")
-    source = Path(__file__).with_name("libcuda.c")
+    sources = sorted(Path(__file__).parent.glob("*.c"))
     options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic", "-pthread"]
-    subprocess.run(["gcc", *options, source, "-o", library, "-ldl"], check=True)
+    subprocess.run(["gcc", *options, *sources, "-o", library, "-ldl"], check=True)
     return library
 
 
