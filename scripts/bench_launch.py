@@ -24,12 +24,14 @@ import cudaaot
 
 SOURCES = Path(__file__).with_name("bench_kernels")
 ROUNDS, LAUNCHES, N = 101, 200, 1024
+NUMBERS = (1.5, 2.5, 3.5, 4.5, 5, 6, 7, N)
 
 # Each is a statement, timed in a loop with the names that `prepare` gives.
 FOUR_ARGUMENTS = {
     "cudaaot, bind": "bound(stream=ours)",
     "cudaaot, Buffers": "saxpy(2.0, bx, by, 1024, grid=4, block=256, stream=ours)",
     "cudaaot, torch tensors, torch's stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=side)",
+    "cudaaot, torch tensors, the default stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=default)",
     "cudaaot, torch tensors, our stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=ours)",
     "cudaaot, views of torch tensors": "saxpy(2.0, vx, vy, 1024, grid=4, block=256, stream=side)",
     "cudaaot, CuPy arrays, CuPy's stream": "saxpy(2.0, cx, cy, 1024, grid=4, block=256, stream=cupy_stream)",
@@ -41,14 +43,23 @@ FOUR_ARGUMENTS = {
     "CuPy RawKernel, prebuilt scalars": "cupy_saxpy((4,), (256,), (a, cx, cy, n))",
     "Triton": "triton_saxpy[(4,)](2.0, tx, ty, 1024, 256)",
 }
+
+
+def eight(form):
+    """Arguments written out, as a caller would, since unpacking a list would add to every contestant's time."""
+    return ", ".join(form.format(index) for index in range(8))
+
+
 SIXTEEN_ARGUMENTS = {
-    "cudaaot, torch tensors": "sixteen(*tensors, *numbers, grid=4, block=256, stream=side)",
-    "cuda.core, all prebuilt, raw pointers": "core_launch(core_stream, core_config, core_sixteen, *pointers, *scalars)",
-    "cuda.core, all prebuilt, torch data_ptr()": (
-        "core_launch(core_stream, core_config, core_sixteen, *map(data_ptr, tensors), *scalars)"
+    "cudaaot, torch tensors": f"sixteen({eight('t{}')}, {str(NUMBERS)[1:-1]}, grid=4, block=256, stream=side)",
+    "cuda.core, all prebuilt, raw pointers": (
+        f"core_launch(core_stream, core_config, core_sixteen, {eight('p{}')}, {eight('s{}')})"
     ),
-    "CuPy RawKernel, prebuilt scalars, CuPy arrays": "cupy_sixteen((4,), (256,), (*arrays, *scalars))",
-    "Triton": "triton_sixteen[(4,)](*tensors, *numbers, 256)",
+    "cuda.core, all prebuilt, torch data_ptr()": (
+        f"core_launch(core_stream, core_config, core_sixteen, {eight('t{}.data_ptr()')}, {eight('s{}')})"
+    ),
+    "CuPy RawKernel, prebuilt scalars, CuPy arrays": f"cupy_sixteen((4,), (256,), ({eight('c{}')}, {eight('s{}')}))",
+    "Triton": f"triton_sixteen[(4,)]({eight('t{}')}, {str(NUMBERS)[1:-1]}, 256)",
 }
 
 
@@ -72,26 +83,33 @@ def prepare(folder):
     package = cudaaot.load(path)
     archive, cubin = package._libraries.archive, folder / "bench.cubin"
     cubin.write_bytes(archive.read(archive.images()[0]))
-    names = SimpleNamespace(triton_saxpy=triton_saxpy, triton_sixteen=triton_sixteen, data_ptr=torch.Tensor.data_ptr)
+    names = SimpleNamespace(triton_saxpy=triton_saxpy, triton_sixteen=triton_sixteen)
 
-    names.a, names.n, names.numbers = numpy.float32(2), numpy.int32(N), (1.5, 2.5, 3.5, 4.5, 5, 6, 7, N)
-    names.scalars = [*map(numpy.float32, names.numbers[:4]), *map(numpy.int32, names.numbers[4:])]
+    names.a, names.n = numpy.float32(2), numpy.int32(N)
+
+    def name_each(prefix, values):
+        vars(names).update({f"{prefix}{index}": value for index, value in enumerate(values)})
+
+    name_each("s", [*map(numpy.float32, NUMBERS[:4]), *map(numpy.int32, NUMBERS[4:])])
 
     names.ours, names.saxpy, names.sixteen = cudaaot.Stream(), package.kernel("saxpy"), package.kernel("sixteen")
     names.bx, names.by = names.ours.zeros(N, "float32"), names.ours.zeros(N, "float32")
     names.px, names.py = names.bx.pointer, names.by.pointer
     names.bound = names.saxpy.bind(2.0, names.bx, names.by, N, grid=4, block=256)
 
-    names.side = torch.cuda.Stream()
+    names.side, names.default = torch.cuda.Stream(), torch.cuda.default_stream()
     torch.cuda.set_stream(names.side)
-    names.tensors = [torch.zeros(N, device="cuda") for _ in range(8)]
-    names.tx, *_, names.ty = names.tensors
+    tensors = [torch.zeros(N, device="cuda") for _ in range(8)]
+    names.tx, *_, names.ty = tensors
     names.vx, names.vy = cudaaot.view(names.tx, strided=True), cudaaot.view(names.ty, dtype="float32")
-    names.pointers = [tensor.data_ptr() for tensor in names.tensors]
+    names.pointers = [tensor.data_ptr() for tensor in tensors]
+    name_each("t", tensors)
+    name_each("p", names.pointers)
 
     names.cupy_stream = cupy.cuda.Stream(non_blocking=True).use()
-    names.arrays = [cupy.zeros(N, "float32") for _ in range(8)]
-    names.cx, *_, names.cy = names.arrays
+    arrays = [cupy.zeros(N, "float32") for _ in range(8)]
+    names.cx, *_, names.cy = arrays
+    name_each("c", arrays)
     module = cupy.RawModule(path=str(cubin))
     names.cupy_saxpy, names.cupy_sixteen = module.get_function("saxpy"), module.get_function("sixteen")
 
@@ -148,7 +166,7 @@ def main():
     four = [ctypes.c_float(2), ctypes.c_void_p(names.px), ctypes.c_void_p(names.py), ctypes.c_int(N)]
     compare("Four arguments", c_loop(library, names.saxpy, names.ours, four), FOUR_ARGUMENTS, names)
     sixteen = [ctypes.c_void_p(pointer) for pointer in names.pointers]
-    sixteen += [ctypes.c_float(each) if isinstance(each, float) else ctypes.c_int(each) for each in names.numbers]
+    sixteen += [ctypes.c_float(each) if isinstance(each, float) else ctypes.c_int(each) for each in NUMBERS]
     floor = c_loop(library, names.sixteen, names.ours, sixteen)
     compare("Sixteen arguments, eight of them arrays", floor, SIXTEEN_ARGUMENTS, names)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cudaaot
+from cudaaot.runtime import contexts
 
 pytestmark = pytest.mark.gpu
 
@@ -124,5 +125,6 @@ def test_stored_parameter_offsets_are_the_drivers(package):
     assert len(kernels) > 15
     for kernel in kernels:
         params, handle = kernel.info().params, kernel._function(0).handle
-        reported = [driver.cuKernelGetParamInfo(handle, index) for index in range(len(params))]
+        with contexts.current(0):
+            reported = [driver.cuKernelGetParamInfo(handle, index) for index in range(len(params))]
         assert reported == [(0, param.offset, param.size) for param in params], kernel

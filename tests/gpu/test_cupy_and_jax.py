@@ -78,8 +78,8 @@ def test_a_cupy_stream_is_trusted_to_last_only_if_it_owns_its_handle(cupy):
     from cudaaot.runtime.queues import resolve
 
     theirs = cupy.cuda.Stream()
-    assert resolve(theirs).lasting
     assert not resolve(cupy.cuda.Stream.from_external(theirs)).lasting
+    assert resolve(theirs).lasting
 
 
 def test_jax_arrays_are_read_but_not_written(jnp, saxpy, stream):

@@ -27,7 +27,7 @@ def test_a_million_launches_from_eight_threads_give_the_exact_sum(package, strea
     assert stream.download(total).tolist() == [sum(range(1_000_000))]
 
 
-def test_ten_thousand_cycles_leak_no_memory(package_path, record_property):
+def test_ten_thousand_cycles_leak_no_memory(package_path):
     device = cudaaot.Device()
 
     def usage_after(cycles):
@@ -41,7 +41,7 @@ def test_ten_thousand_cycles_leak_no_memory(package_path, record_property):
 
     before = usage_after(500)
     host, gpu, files, pooled = (after - earlier for after, earlier in zip(usage_after(10_000), before, strict=True))
-    record_property("growth", {"host": host, "gpu": gpu})
+    print(f"growth in bytes: host {host}, GPU {gpu}")
     assert (files, pooled) == (0, 0)
     assert host < 2_000_000  # 200 bytes a cycle
     assert gpu <= 0

@@ -55,7 +55,7 @@ def test_a_value_is_converted_to_its_parameters_type(launch, type_, value, expec
         ("unsigned", -1, "an integer from 0 to 4,294,967,295, but got -1"),
         ("int", 2.5, "an integer, but got 2.5"),
         ("int", 2.0, "an integer, but got 2.0"),
-        ("int", np.zeros(1, int), "an integer, but got a ndarray"),
+        ("int", np.zeros(1, int), "an integer, but got an ndarray"),
         ("bool", 2, "from 0 to 1"),
         ("float", "2", "a real number, but got '2'"),
         ("float", 1j, "a real number"),

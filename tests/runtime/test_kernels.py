@@ -1,10 +1,11 @@
+import copy
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cuda.bindings import driver as cuda
 from standin import SM_80
-from standin.producers import ForeignStream
+from standin.producers import CuPyStream, ForeignStream
 
 import cudaaot
 
@@ -97,11 +98,15 @@ def test_info_occupancy_and_carveout(driver, package):
         saxpy.set_carveout(101)
 
 
+def test_copies_of_a_model_share_its_kernels(package):
+    assert copy.deepcopy([package.kernel("saxpy")]) == [package.kernel("saxpy")]
+
+
 def test_the_stream_decides_the_device(driver, package):
     stall = package.kernel("stall")
     bound = stall.bind(1, **ONE)
     for device in (0, 1, 2, 1, 0):
-        for stream in (cudaaot.Stream(device), ForeignStream(device), ForeignStream(device).handle):
+        for stream in (cudaaot.Stream(device), ForeignStream(device), CuPyStream(device), ForeignStream(device).handle):
             stall(1, **ONE, stream=stream)
             bound(stream=stream)
             assert [launch.device for launch in driver.launches()] == [device] * 2

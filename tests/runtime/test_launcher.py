@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from standin import producers
-from standin.producers import DLPackArray, ForeignStream, Tensor
+from standin.producers import CuPyStream, DLPackArray, ForeignStream, Tensor
 
 import cudaaot
 from cudaaot.runtime import launcher
@@ -123,7 +123,7 @@ def test_common_launches_run_no_python(driver, package, stream, kind):
         "address": buffer.pointer,
     }[kind]
     bound = saxpy.bind(2.0, array, None, 4, **ONE)
-    for each in (stream, ForeignStream(), stream.handle, 0):
+    for each in (stream, ForeignStream(), CuPyStream(), stream.handle, 0):
 
         def launch_both(each=each):
             saxpy(2.0, array, None, 4, grid=(4, 2), block=256, shared_bytes=8, cluster=2, dependent=True, stream=each)
@@ -140,10 +140,11 @@ def test_launches_keep_no_references(driver, package, stream):
     view, other, number = cudaaot.view(buffer), DLPackArray(buffer.pointer), np.float32(1)
     bound = saxpy.bind(1, buffer, buffer, 4, **ONE)
     watched = [saxpy, bound, stream, foreign, buffer, view, other, number, buffer._array, buffer._array.resource]
-    watched += [stream._queue, view._parts, *saxpy._plans.values(), *bound._plans.values()]
+    lasting = [CuPyStream(), CuPyStream()]
+    watched += [*lasting, stream._queue, view._parts, *saxpy._plans.values(), *bound._plans.values()]
 
     def counts_after_launching():
-        for each in (stream, foreign, 0) * 300:
+        for each in (stream, foreign, *lasting, 0) * 300:
             saxpy(number, view, other, 4, **ONE, stream=each)
             bound(stream=each)
             driver.calls()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
 from standin import KINDS
-from standin.producers import ForeignStream
+from standin.producers import CuPyStream, ForeignStream
 
 import cudaaot
 
@@ -23,11 +23,11 @@ def test_a_buffer_of_one_stream_is_freed_at_once_on_it_and_launches_record_no_ev
 
 
 @pytest.mark.parametrize("memory", ["pool", "plain", "pinned"])
-@pytest.mark.parametrize("user", ["call", "python", "bind", "copy", "graph", "foreign"])
+@pytest.mark.parametrize("user", ["call", "python", "bind", "copy", "graph", "foreign", "cupy"])
 def test_a_buffer_outlives_its_work_on_another_stream(driver, package, stream, memory, user):
     buffer = {"pool": stream.empty, "plain": stream.device.empty, "pinned": cudaaot.pinned}[memory](4, "float32")
     kernel, address = package.kernel("takes_floats"), buffer.pointer
-    other = ForeignStream() if user == "foreign" else cudaaot.Stream()
+    other = {"foreign": ForeignStream, "cupy": CuPyStream}.get(user, cudaaot.Stream)()
     kernel.info()
     if user == "bind":
         kernel.bind(buffer[1:], **ONE)(stream=other)

@@ -114,3 +114,7 @@ class ForeignStream:
 
     def __cuda_stream__(self):
         return (0, self.handle)
+
+
+# The runtime knows by its name that this type owns its handle.
+CuPyStream = type("Stream", (ForeignStream,), {"__module__": "cupy.cuda.stream"})

@@ -12,7 +12,14 @@ class BoundBase:
     def __call__(self, /, *arguments: object, **options: object) -> None: ...
 
 def connect(
-    functions: tuple[int, ...], stream_type: type, readers: dict[type, int], callback_threads: set[int], /
+    functions: tuple[int, ...],
+    slots: tuple[object, ...],
+    stream_type: type,
+    readers: dict[type, int],
+    lasting_streams: dict[int, Any],
+    steady_types: set[type],
+    callback_threads: set[int],
+    /,
 ) -> None: ...
 def disconnect() -> None: ...
 def describe_kernel(

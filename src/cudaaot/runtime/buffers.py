@@ -99,7 +99,6 @@ class Buffer(lifetime.Closable):
         memory: Any = (ctypes.c_char * array.nbytes).from_address(array.address) if array.address else bytearray()
         if array.resource:
             memory.owner = array.resource
-            array.resource.lend(Queue(array.resource.device, ANY_STREAM))
         result = numpy.frombuffer(memory, element).reshape(array.shape)
         result.flags.writeable = array.writable
         return result.astype(element if dtype is None else dtype, copy=bool(copy))
@@ -113,7 +112,7 @@ class Buffer(lifetime.Closable):
             users = list(resource.users.values())
             if users:
                 chosen = next((queue for queue in users if queue.lasting), Queue(resource.device, LEGACY))
-                _make_ready(array, chosen)
+                _make_ready(resource, chosen)
                 resource.lend(chosen)
                 stream = chosen.handle
             resource.lend(Queue(resource.device, ANY_STREAM))
@@ -151,11 +150,12 @@ class Buffer(lifetime.Closable):
             raise InteropError("a read-only Buffer needs a consumer of DLPack 1.0 or later")
         if stream is not None and (not isinstance(stream, int) or stream < dlpack.NO_ORDERING):
             raise ArgumentError(f"__dlpack__ needs None, -1 or a handle as stream, but got {show(stream)}")
-        if resource := array.resource:
+        for_the_host = array.on_host and stream is None
+        if (resource := array.resource) and not for_the_host:
             consumer = Queue(resource.device, ANY_STREAM)
-            if stream != dlpack.NO_ORDERING and not (array.on_host and stream is None):
+            if stream != dlpack.NO_ORDERING:
                 consumer = queues.resolve(stream or LEGACY, lambda: resource.device)
-                _make_ready(array, consumer)
+                _make_ready(resource, consumer)
             resource.lend(consumer)
         axes = ctypes.c_int64 * len(array.shape)
         code, bits = divmod(array.code, 256)
@@ -168,14 +168,13 @@ class Buffer(lifetime.Closable):
 launcher.readers[Buffer] = launcher.BUFFER
 
 
-def _make_ready(array: Array, consumer: Queue) -> None:
+def _make_ready(resource: lifetime.Resource, consumer: Queue) -> None:
     """Make a stream wait for all the work that cudaaot has queued with this memory. A capture waits for nothing."""
-    assert array.resource
     with contexts.current(consumer.device):
         if recording := captures.recording_on(consumer):
-            recording.keep([array.resource])
+            recording.keep([resource])
             return
-    for user in list(array.resource.users.values()):
+    for user in list(resource.users.values()):
         with contexts.current(user.device):
             if user[:2] == consumer[:2] or queues.is_capturing(user):
                 continue

@@ -52,11 +52,11 @@ def begin(queue: Queue) -> Recording:
     return recording
 
 
-def recording_on(queue: Queue) -> Recording | None:
+def recording_on(queue: Queue, about: str = "") -> Recording | None:
     """The capture that work on this queue goes into, if any. The queue's context must be current."""
     if queue.handle == LEGACY:
         return None
-    state, capture_id, graph, *_ = driver.call("cuStreamGetCaptureInfo", queue.handle)
+    state, capture_id, graph, *_ = driver.call("cuStreamGetCaptureInfo", queue.handle, about=about)
     if state != _ACTIVE:
         return None
     recording = _by_capture_id.get(int(capture_id))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from cudaaot.errors import ArgumentError
@@ -82,13 +83,12 @@ def dtype_of(given: Any) -> DType:
     if isinstance(given, str):
         if given in BY_NAME:
             return BY_NAME[given]
-    elif given.__hash__ is not None:
-        if found := _seen.get(given):
-            return found
-        if found := _foreign(given):
-            if not found.is_record:
-                _seen[given] = found
-            return found
+    else:
+        with suppress(TypeError):  # it is unhashable, or an abstract type of NumPy's
+            if found := _seen.get(given) or _foreign(given):
+                if not found.is_record:
+                    _seen[given] = found
+                return found
     raise ArgumentError(f'{given!r:.60} is not a dtype that the GPU can use; pass one like "float32" or numpy.int64')
 
 

@@ -1,7 +1,6 @@
 """A kernel as one device has loaded it, and the launch shapes that it allows."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cudaaot import driver
@@ -17,8 +16,7 @@ Dimensions = tuple[int, int, int]
 MOST_CLUSTER_BLOCKS = 16
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     name: str
     info: KernelInfo
     device: int

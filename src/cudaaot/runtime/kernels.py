@@ -1,38 +1,24 @@
 """Kernels, and launches that are checked once."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from cudaaot import driver
 from cudaaot.errors import ArgumentError
-from cudaaot.image import KernelInfo, describe_variant
+from cudaaot.image import describe_variant
 from cudaaot.package.lookup import Match
 from cudaaot.runtime import captures, contexts, functions, launcher, plans, producers, queues, scalars
-from cudaaot.runtime.devices import Device, index_of, limits_of
+from cudaaot.runtime.devices import Device, index_of
 from cudaaot.runtime.functions import Function
 from cudaaot.runtime.launches import Launch
 from cudaaot.runtime.libraries import Libraries
 from cudaaot.runtime.queues import Queue, StreamLike
 from cudaaot.runtime.refusals import Refusal
 
+if TYPE_CHECKING:  # imported when used, to keep it out of the start-up time
+    from cudaaot.runtime.queries import LoadedKernelInfo, Occupancy
+
 Extent = int | Sequence[int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class LoadedKernelInfo(KernelInfo):
-    """What the package records of a kernel, with its limits on one device."""
-
-    max_block_threads: int
-    max_dynamic_shared_bytes: int
-
-
-class Occupancy(NamedTuple):
-    block: int  # threads
-    blocks_per_multiprocessor: int
-    grid: int  # the blocks that can be resident on the whole device
-    fraction: float  # of a multiprocessor's warps
 
 
 class Kernel(launcher.KernelBase):
@@ -57,6 +43,10 @@ class Kernel(launcher.KernelBase):
     def __repr__(self) -> str:
         variant = describe_variant(self._match.variant)
         return f"<cudaaot.Kernel {self.name}{variant and f' ({variant})'}>"
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        """Like a function, it is shared by the copies of a model that holds it."""
+        return self
 
     if TYPE_CHECKING:  # the base class does this, in C where it can
 
@@ -87,34 +77,17 @@ class Kernel(launcher.KernelBase):
         """Check and pack a launch once, to run it any number of times with `bound(stream=...)`."""
         return BoundLaunch(self, arguments, (grid, block, shared_bytes, cluster, cooperative, dependent))
 
-    def info(self, device: int | Device = 0) -> LoadedKernelInfo:
+    def info(self, device: int | Device = 0) -> "LoadedKernelInfo":
         """The target, signature and limits of the image that this device gets."""
-        function = self._function(index_of(device))
-        figures = dict(vars(function.info))
-        for figure, attribute in (("registers", "NUM_REGS"), ("shared_bytes", "SHARED_SIZE_BYTES")):
-            if figures[figure] is None:  # PTX records neither
-                figures[figure] = functions.get_attribute(function.handle, function.device, attribute, self.name)
-        return LoadedKernelInfo(
-            **figures, max_block_threads=function.max_threads, max_dynamic_shared_bytes=function.max_shared_bytes
-        )
+        from cudaaot.runtime.queries import describe
 
-    def occupancy(self, block: Extent | None = None, *, shared_bytes: int = 0, device: int | Device = 0) -> Occupancy:
+        return describe(self._function(index_of(device)))
+
+    def occupancy(self, block: Extent | None = None, *, shared_bytes: int = 0, device: int | Device = 0) -> "Occupancy":
         """How many such blocks run at once. Without `block`, it suggests the size that keeps the most threads busy."""
-        function = self._function(index_of(device))
-        shared_bytes = functions.check_shared_bytes(function, shared_bytes)
-        if block is None:
-            block = function.info.required_block
-        if block is None:
-            with contexts.current(function.device):
-                handle = functions.in_context(function)
-                _, block = driver.call("cuOccupancyMaxPotentialBlockSize", handle, 0, shared_bytes, 0, about=self.name)
-        shape = functions.check_block(function, block)
-        resident = functions.blocks_per_multiprocessor(function, shape, shared_bytes)
-        threads, limits = math.prod(shape), limits_of(function.device)
-        occupied = resident * math.ceil(threads / limits.warp_size) * limits.warp_size
-        return Occupancy(
-            threads, resident, resident * limits.multiprocessors, occupied / limits.threads_per_multiprocessor
-        )
+        from cudaaot.runtime.queries import occupancy
+
+        return occupancy(self._function(index_of(device)), block, shared_bytes)
 
     def set_carveout(self, percent: int | None, *, device: int | Device = 0) -> None:
         """Prefer that this share of the on-chip memory be shared memory, and the rest cache. None is the default."""
@@ -159,7 +132,7 @@ class Kernel(launcher.KernelBase):
         function = self._function(queue.device)
         config = functions.configure(function, grid, block, shared_bytes, cluster, cooperative, dependent)
         with contexts.current(queue.device):
-            recording = captures.recording_on(queue)
+            recording = captures.recording_on(queue, self.name)
             Launch(function, config, arguments, None if recording else queue).submit(queue, recording)
 
     def _fail(self, status: int, call: str) -> NoReturn:
@@ -178,8 +151,7 @@ class BoundLaunch(launcher.BoundBase):
         self._kernel, self._arguments, self._options = kernel, arguments, options
         self._launches: dict[int, Launch] = {}
         self._plans = {}
-        self._arrays_device = producers.device_among(arguments)
-        self._on(self._default_device())
+        self._on(_device_for(arguments))
 
     def __repr__(self) -> str:
         return f"<cudaaot.BoundLaunch of {self._kernel.name}>"
@@ -187,9 +159,6 @@ class BoundLaunch(launcher.BoundBase):
     if TYPE_CHECKING:
 
         def __call__(self, *, stream: StreamLike) -> None: ...  # type: ignore[override]
-
-    def _default_device(self) -> int:
-        return contexts.current_device() if self._arrays_device is None else self._arrays_device
 
     def _on(self, device: int) -> Launch:
         if device not in self._launches:
@@ -205,10 +174,10 @@ class BoundLaunch(launcher.BoundBase):
             raise ArgumentError(
                 f"{self._kernel.name}: a bound launch takes only stream=; bind again to change the rest"
             )
-        queue = _queue(self._kernel.name, stream, self._default_device)
+        queue = _queue(self._kernel.name, stream, lambda: _device_for(self._arguments))
         launch = self._on(queue.device)
         with contexts.current(queue.device):
-            launch.submit(queue, captures.recording_on(queue))
+            launch.submit(queue, captures.recording_on(queue, self._kernel.name))
 
     def _fail(self, status: int, call: str) -> NoReturn:
         self._kernel._fail(status, call)

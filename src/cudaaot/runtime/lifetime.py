@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from cudaaot import driver
-from cudaaot.errors import ClosedError, DriverError
+from cudaaot.errors import ArgumentError, ClosedError, DriverError
 from cudaaot.runtime import contexts, queues
 from cudaaot.runtime.queues import ANY_STREAM, Queue
 
@@ -38,11 +38,12 @@ class Resource:
     `free` names the driver function that takes `handle`, and `kept` is let go of after that.
     """
 
-    __slots__ = ("__weakref__", "borrowers", "device", "handle", "users")
+    __slots__ = ("__weakref__", "borrowers", "device", "handle", "latest", "users")
 
     def __init__(self, device: int, handle: int, free: str, kept: object = None) -> None:
         self.device, self.handle = device, handle
-        self.users: dict[int, Queue] = {}  # by Queue.key; the C launcher reads this
+        self.users: dict[int, Queue] = {}  # by Queue.key
+        self.latest: Queue | None = None  # one of them; the C launcher reads both
         self.borrowers: dict[int, Queue] = {}  # where other libraries may be using it
         # Unlike __del__, this keeps the streams reachable, so a garbage cycle cannot destroy them first.
         remains = _Remains(device, handle, free, kept, (self.users, self.borrowers))
@@ -54,6 +55,7 @@ class Resource:
             if len(self.users) >= _MOST_USERS:
                 self._forget_streams()
             self.users[queue.key] = queue
+        self.latest = queue
 
     def note_stream(self, stream: object, device: int) -> None:
         """`note`, for the C launcher."""
@@ -90,7 +92,7 @@ class Closable:
         self.close()
 
     def __reduce__(self) -> str:
-        raise TypeError(f"a {type(self).__name__} belongs to this process, and cannot be pickled or copied")
+        raise ArgumentError(f"a {type(self).__name__} belongs to this process, and cannot be pickled or copied")
 
     def _let_go(self) -> None:
         raise NotImplementedError

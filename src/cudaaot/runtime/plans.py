@@ -1,17 +1,34 @@
 """What the C launcher is told about a kernel or a bound launch on one device."""
 
-from functools import partial
+import os
+from functools import cache, partial
 
-from cudaaot.runtime import contexts, launcher, pointers, scalars
+from cudaaot import driver
+from cudaaot.runtime import contexts, launcher, pointers, queues, scalars
 from cudaaot.runtime.arguments import Packer, has_addresses
+from cudaaot.runtime.arrays import View
+from cudaaot.runtime.buffers import Buffer
 from cudaaot.runtime.devices import limits_of
 from cudaaot.runtime.dtypes import BY_NAME
 from cudaaot.runtime.functions import MOST_CLUSTER_BLOCKS, Function
 from cudaaot.runtime.launches import Launch
+from cudaaot.runtime.lifetime import Resource
+from cudaaot.runtime.streams import Stream
 from cudaaot.signature import Param
 
 # How C converts an argument, as in launcher.h. Python encodes a value that C does not recognise, if it has no address.
 _OTHER, _INTEGER, _FLOAT, _DOUBLE, _POINTER, _TENSOR_MAP = range(6)
+
+# With the CUDA version whose form of each is wanted, in the order of Driver in abi.h.
+_FUNCTIONS = (
+    ("cuLaunchKernel", 4000),
+    ("cuLaunchKernelEx", 11060),
+    ("cuStreamIsCapturing", 10000),
+    ("cuStreamGetCtx", 9020),
+    ("cuCtxGetCurrent", 4000),
+    ("cuCtxPushCurrent", 4000),
+    ("cuCtxPopCurrent", 4000),
+)
 
 Plan = tuple[object, ...]
 
@@ -20,7 +37,7 @@ def for_kernel(function: Function) -> Plan | None:
     """None if every launch must go through Python."""
     if not launcher.available:
         return None
-    launcher.connect()
+    _connect()
     info, limits = function.info, limits_of(function.device)
     layout = launcher.extension.describe_kernel(
         _target(function),
@@ -55,6 +72,18 @@ def for_launch(launch: Launch) -> Plan | None:
         launch.parameters,
     )
     return (layout, tuple(dict.fromkeys(launch.resources)), launch)
+
+
+@cache
+def _connect() -> None:
+    """Until this has run, and in a forked child, C hands every call to Python."""
+    addresses = tuple(driver.address(*function) for function in _FUNCTIONS)
+    fields = ((Stream, "_queue"), (Buffer, "_array"), (View, "_parts"), (Resource, "users"), (Resource, "latest"))
+    slots = tuple(vars(kind)[name] for kind, name in fields)
+    launcher.extension.connect(
+        addresses, slots, Stream, launcher.readers, queues.lasting, queues.steady_types, driver.callback_threads
+    )
+    os.register_at_fork(after_in_child=launcher.extension.disconnect)
 
 
 def _target(function: Function) -> tuple[int, int, int]:

@@ -30,7 +30,7 @@ def pointee_of(pointer: Type) -> Pointee:
     # Only a bare `char*` is for any data: char4 is four small integers.
     name = {"char": "int8", "byte": "uint8"}.get(inner.dtype or "") if inner is not target else None
     dtypes = _dtypes("uint64" if inner.kind == "pointer" else name or inner.dtype or "")
-    return Pointee(dtypes, max(1, target.align), not const)
+    return Pointee(dtypes, max(1, target.align & -target.align), not const)  # a power of two, whatever a package says
 
 
 def _dtypes(name: str) -> tuple[str, ...]:

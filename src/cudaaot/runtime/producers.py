@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cudaaot.errors import ArgumentError, ClosedError, Error
@@ -56,30 +56,33 @@ def _read(value: Any, queue: Queue | None, needs: str) -> Array:
     except Exception as error:  # the producer's own, which may be of any kind
         raise Refusal(needs, f"{show(value)} that cannot be exported ({type(error).__name__}: {error})") from None
     try:
-        return _from_host_buffer(memoryview(value))
-    except TypeError:
+        memory = memoryview(value)
+    except (TypeError, ValueError):
         raise Refusal(needs, show(value)) from None
+    return _from_host_buffer(memory)
 
 
-def device_among(values: Any) -> int | None:
+def device_among(values: Iterable[object]) -> int | None:
     """The device of the first device array among these values, or within them."""
-    for value in values:
-        device: int | None = None
-        if isinstance(value, tuple | list):
-            device = device_among(value)
-        elif isinstance(value, Mapping):
-            device = device_among(value.values())
-        elif launcher.readers.get(type(value)) == launcher.TENSOR_MAP:
-            device = value._array.device
-        elif not isinstance(value, int | float | bytes | str | None):
-            try:
-                array = read(value, None)
-                device = array.device if array.address else None
-            except (Refusal, ClosedError):
-                continue  # if it should have been an array, packing will say so
-        if device is not None and device >= 0:
-            return device
-    return None
+    return next((device for device in map(_device_of, values) if device is not None and device >= 0), None)
+
+
+def _device_of(value: Any) -> int | None:
+    if isinstance(value, int | float | bytes | str | None):
+        return None
+    if isinstance(value, tuple | list | Mapping):
+        return device_among(value.values() if isinstance(value, Mapping) else value)
+    if isinstance(value, View):
+        return _device_of(value._parts[0])
+    if launcher.readers.get(type(value)) == launcher.TENSOR_MAP:
+        return int(value._array.device)
+    try:
+        if hasattr(value, "__dlpack_device__") and not is_a(value, "torch", "Tensor"):
+            kind, device = value.__dlpack_device__()  # an export could wait for the array to be computed
+            return int(device) if kind == dlpack.CUDA else None
+        return read(value, None).device
+    except Exception:
+        return None  # if it should have been an array, packing will say what is wrong with it
 
 
 def is_a(value: object, module: str, name: str) -> bool:

@@ -16,6 +16,7 @@ PER_THREAD = 2
 
 _NON_BLOCKING = 1
 _NO_TIMING = 2
+_MOST_LASTING = 128
 
 
 class HasStream(Protocol):
@@ -23,9 +24,6 @@ class HasStream(Protocol):
 
 
 StreamLike = HasStream | int
-
-# The resource behind each of our own streams, by handle. An entry goes with its stream.
-owned: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Queue(NamedTuple):
@@ -45,14 +43,31 @@ class Queue(NamedTuple):
         return self.keeper is not None or self.handle == LEGACY
 
 
+# The resource behind each of our own streams, by handle. An entry goes with its stream.
+owned: WeakValueDictionary[int, Any] = WeakValueDictionary()
+# Other libraries' streams, by handle. An entry holds the stream's owner, so its handle cannot have been reused.
+lasting: dict[int, Queue] = {}
+# The types, among those seen, whose objects never change their handle.
+steady_types: set[type] = set()
+
+
 def resolve(stream: object, default_device: Callable[[], int] = contexts.current_device) -> Queue:
     """The queue of a `stream=` argument. `default_device` is asked only for a default stream."""
-    handle = _handle_of(stream)
+    handle, kind = _handle_of(stream), type(stream)
+    if kind.__name__ == "Stream" and kind.__module__ in ("torch.cuda.streams", "cupy.cuda.stream"):
+        steady_types.add(kind)
     if handle <= PER_THREAD:
         return Queue(default_device(), handle or LEGACY)
     if (resource := owned.get(handle)) is not None:
         return Queue(resource.device, handle, resource)
-    return Queue(contexts.device_of_stream(handle), handle, stream if _owns_its_handle(stream) else None)
+    if queue := lasting.get(handle):
+        return queue
+    queue = Queue(contexts.device_of_stream(handle), handle)
+    if _owns_its_handle(stream):
+        if len(lasting) >= _MOST_LASTING:
+            lasting.clear()
+        queue = lasting[handle] = queue._replace(keeper=stream)
+    return queue
 
 
 def _handle_of(stream: Any) -> int:
@@ -76,13 +91,12 @@ def _handle_of(stream: Any) -> int:
 
 def _owns_its_handle(stream: Any) -> bool:
     """The protocol promises nothing about lifetime, so this is known only of some libraries' streams."""
-    kind = type(stream)
-    if (kind.__module__, kind.__name__) == ("torch.cuda.streams", "Stream"):
+    if type(stream) not in steady_types:
+        return False
+    if type(stream).__module__.startswith("torch"):
         # PyTorch never destroys its own. One that it merely wraps has the handle as its id.
         return bool(stream.stream_id != stream.cuda_stream)
-    return (kind.__module__, kind.__name__) == ("cupy.cuda.stream", "Stream") and (
-        getattr(stream, "_foreign_stream_ref", None) is None
-    )
+    return getattr(stream, "_foreign_stream_ref", None) is None
 
 
 def create(priority: int = 0) -> int:

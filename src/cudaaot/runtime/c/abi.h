@@ -12,6 +12,7 @@ enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, ATTRIBUTE_DEPENDENT = 6
 
 typedef struct { /* CUlaunchAttribute */
     int id;
+
     union {
         uint64_t whole[8];
         int flag;
@@ -39,7 +40,9 @@ typedef struct {
 } Driver;
 
 enum { DLPACK_MAJOR = 1, DLPACK_MINOR = 1, DLPACK_CUDA = 2, DLPACK_COMPLEX = 5 };
+
 enum { DLPACK_READ_ONLY = 1, DLPACK_IS_COPY = 2 };
+
 #define DLPACK_LEGACY_NAME "dltensor"
 #define DLPACK_VERSIONED_NAME "dltensor_versioned"
 

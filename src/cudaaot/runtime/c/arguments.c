@@ -4,9 +4,12 @@
 #include <math.h>
 
 enum { READ_BUFFER, READ_VIEW, READ_TENSOR_MAP, READ_DLPACK }; /* as in launcher.py */
+
 /* As in arrays.py: */
 enum { ARRAY_ADDRESS, ARRAY_CODE, ARRAY_DEVICE, ARRAY_DENSE, ARRAY_WRITABLE, ARRAY_RESOURCE };
+
 enum { VIEW_ARRAY, VIEW_CODE, VIEW_STRIDED, VIEW_WRITABLE };
+
 enum { PINNED = -1 };
 
 typedef struct {
@@ -27,7 +30,7 @@ static bool pack_integer(const Slot *slot, PyObject *value, char *out) {
 }
 
 static bool pack_real(const Slot *slot, PyObject *value, char *out) {
-    double number = PyFloat_Check(value) ? PyFloat_AsDouble(value) : PyLong_AsDouble(value);
+    double number = PyFloat_Check(value) ? PyFloat_AS_DOUBLE(value) : PyLong_AsDouble(value);
     if (number == -1.0 && PyErr_Occurred()) return false;
     if (slot->kind == SLOT_DOUBLE) {
         memcpy(out, &number, sizeof number);
@@ -40,28 +43,23 @@ static bool pack_real(const Slot *slot, PyObject *value, char *out) {
 
 /* Takes over the reference to `data`. */
 static bool pack_bytes(const Slot *slot, PyObject *data, char *out) {
-    bool fits = data && PyBytes_Check(data) && PyBytes_Size(data) == slot->size;
-    if (fits) memcpy(out, PyBytes_AsString(data), (size_t)slot->size);
+    bool fits = data && PyBytes_Check(data) && PyBytes_GET_SIZE(data) == slot->size;
+    if (fits) memcpy(out, PyBytes_AS_STRING(data), (size_t)slot->size);
     Py_XDECREF(data);
     return fits;
 }
 
-/* The `_array` of a Buffer or a TensorMap. */
-static bool read_ours(Call *call, PyObject *value, Array *array) {
-    PyObject *fields = PyObject_GetAttr(value, names.array);
-    bool usable = fields && fields != Py_None;
-    if (usable) {
-        long device = PyLong_AsLong(PyTuple_GetItem(fields, ARRAY_DEVICE));
-        usable = device == call->target->device || device == PINNED;
-        array->address = PyLong_AsUnsignedLongLong(PyTuple_GetItem(fields, ARRAY_ADDRESS));
-        array->code = PyLong_AsLong(PyTuple_GetItem(fields, ARRAY_CODE));
-        array->dense = PyTuple_GetItem(fields, ARRAY_DENSE) == Py_True;
-        array->writable = PyTuple_GetItem(fields, ARRAY_WRITABLE) == Py_True;
-        PyObject *resource = PyTuple_GetItem(fields, ARRAY_RESOURCE);
-        if (resource != Py_None) call->resources[call->resource_count++] = Py_NewRef(resource);
-    }
-    Py_XDECREF(fields);
-    return usable;
+/* `fields` is the `_array` of a Buffer or a TensorMap. */
+static bool read_ours(Call *call, PyObject *fields, Array *array) {
+    if (!fields || fields == Py_None) return false;
+    PyObject *resource = PyTuple_GET_ITEM(fields, ARRAY_RESOURCE);
+    if (resource != Py_None) call->resources[call->resource_count++] = Py_NewRef(resource);
+    array->address = PyLong_AsUnsignedLongMask(PyTuple_GET_ITEM(fields, ARRAY_ADDRESS));
+    array->code = PyLong_AsLong(PyTuple_GET_ITEM(fields, ARRAY_CODE));
+    array->dense = PyTuple_GET_ITEM(fields, ARRAY_DENSE) == Py_True;
+    array->writable = PyTuple_GET_ITEM(fields, ARRAY_WRITABLE) == Py_True;
+    long device = PyLong_AsLong(PyTuple_GET_ITEM(fields, ARRAY_DEVICE));
+    return device == call->target->device || device == PINNED;
 }
 
 /* Only the dtypes that dtypes.py knows, since a pointer that takes any dtype would not check. */
@@ -117,7 +115,8 @@ static bool read_dlpack(Call *call, PyObject *value, Array *array) {
     if (!capsule) return false;
 
     /* The capsule is left unconsumed, so it cleans up after itself. */
-    const VersionedTensor *managed = PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME);
+    bool is_versioned = PyCapsule_IsValid(capsule, DLPACK_VERSIONED_NAME);
+    const VersionedTensor *managed = is_versioned ? PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME) : NULL;
     bool usable = managed && managed->major == DLPACK_MAJOR && !(managed->flags & DLPACK_IS_COPY) &&
                   read_tensor(call, &managed->tensor, array);
     if (usable) array->writable = !(managed->flags & DLPACK_READ_ONLY);
@@ -125,31 +124,35 @@ static bool read_dlpack(Call *call, PyObject *value, Array *array) {
     return usable;
 }
 
+/* The arrays of one launch are mostly of one type, so the last answer is kept. `readers` keeps that type alive. */
 static long long reader_of(PyObject *value) {
-    PyObject *reader = PyDict_GetItemWithError(state.readers, (PyObject *)Py_TYPE(value));
-    return reader ? PyLong_AsLongLong(reader) : -1;
+    static PyTypeObject *latest_type;
+    static long long latest_reader;
+    if (Py_TYPE(value) != latest_type) {
+        PyObject *reader = PyDict_GetItemWithError(state.readers, (PyObject *)Py_TYPE(value));
+        if (!reader) return -1;
+        latest_type = Py_TYPE(value);
+        latest_reader = PyLong_AsLongLong(reader);
+    }
+    return latest_reader;
 }
 
 static bool read_array(Call *call, PyObject *value, Array *array);
 
 /* Views never nest, so this reads one array. */
-static bool read_view(Call *call, PyObject *view, Array *array) {
-    PyObject *parts = PyObject_GetAttr(view, names.parts);
-    bool usable = parts && read_array(call, PyTuple_GetItem(parts, VIEW_ARRAY), array);
-    if (usable) {
-        long code = PyLong_AsLong(PyTuple_GetItem(parts, VIEW_CODE));
-        if (code >= 0) array->code = code;
-        array->dense |= PyTuple_GetItem(parts, VIEW_STRIDED) == Py_True;
-        array->writable |= PyTuple_GetItem(parts, VIEW_WRITABLE) == Py_True;
-    }
-    Py_XDECREF(parts);
-    return usable;
+static bool read_view(Call *call, PyObject *parts, Array *array) {
+    if (!parts || !read_array(call, PyTuple_GET_ITEM(parts, VIEW_ARRAY), array)) return false;
+    long code = PyLong_AsLong(PyTuple_GET_ITEM(parts, VIEW_CODE));
+    if (code >= 0) array->code = code;
+    array->dense |= PyTuple_GET_ITEM(parts, VIEW_STRIDED) == Py_True;
+    array->writable |= PyTuple_GET_ITEM(parts, VIEW_WRITABLE) == Py_True;
+    return true;
 }
 
 static bool read_array(Call *call, PyObject *value, Array *array) {
     long long reader = reader_of(value);
-    if (reader == READ_BUFFER) return read_ours(call, value, array);
-    if (reader == READ_VIEW) return read_view(call, value, array);
+    if (reader == READ_BUFFER) return read_ours(call, slot_at(value, state.buffer_array), array);
+    if (reader == READ_VIEW) return read_view(call, slot_at(value, state.view_parts), array);
     if (reader == READ_DLPACK) return read_dlpack(call, value, array);
     return reader > READ_DLPACK && read_torch(call, (const ExchangeApi *)(uintptr_t)reader, value, array);
 }
@@ -161,7 +164,7 @@ static bool pack_pointer(Call *call, const Slot *slot, PyObject *value, char *ou
         if (!read_array(call, value, &array)) return false;
         const int *codes = slot->codes;
         bool is_of_dtype = codes[0] < 0 || array.code == codes[0] || array.code == codes[1] || array.code == codes[2];
-        if (!is_of_dtype || !array.dense || (slot->written && !array.writable) || array.address % slot->align)
+        if (!is_of_dtype || !array.dense || (slot->written && !array.writable) || array.address & (slot->align - 1))
             return false;
     }
     memcpy(out, &array.address, sizeof array.address);
@@ -169,9 +172,12 @@ static bool pack_pointer(Call *call, const Slot *slot, PyObject *value, char *ou
 }
 
 static bool pack_tensor_map(Call *call, const Slot *slot, PyObject *value, char *out) {
+    if (reader_of(value) != READ_TENSOR_MAP) return false;
     Array array;
-    return reader_of(value) == READ_TENSOR_MAP && read_ours(call, value, &array) &&
-           pack_bytes(slot, PyObject_GetAttr(value, names.bytes), out);
+    PyObject *fields = PyObject_GetAttr(value, names.array);
+    bool usable = read_ours(call, fields, &array);
+    Py_XDECREF(fields);
+    return usable && pack_bytes(slot, PyObject_GetAttr(value, names.bytes), out);
 }
 
 bool pack_argument(Call *call, const Slot *slot, PyObject *encoder, PyObject *value, char *out) {
@@ -189,5 +195,6 @@ bool pack_argument(Call *call, const Slot *slot, PyObject *encoder, PyObject *va
             if (PyFloat_Check(value) || PyLong_CheckExact(value)) return pack_real(slot, value, out);
             break;
     }
-    return encoder != Py_None && !PyErr_Occurred() && pack_bytes(slot, PyObject_Vectorcall(encoder, &value, 1, NULL), out);
+    return encoder != Py_None && !PyErr_Occurred() &&
+           pack_bytes(slot, PyObject_Vectorcall(encoder, &value, 1, NULL), out);
 }

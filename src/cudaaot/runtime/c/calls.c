@@ -18,8 +18,8 @@ static PyObject **place_of(Keywords *keywords, PyObject *name) {
 
 /* Names are compared by identity, since those written in source code are interned. */
 static bool read_keywords(PyObject *given, PyObject *const *values, Keywords *keywords) {
-    for (Py_ssize_t i = 0, count = given ? PyTuple_Size(given) : 0; i < count; i++) {
-        PyObject **place = place_of(keywords, PyTuple_GetItem(given, i));
+    for (Py_ssize_t i = 0, count = given ? PyTuple_GET_SIZE(given) : 0; i < count; i++) {
+        PyObject **place = place_of(keywords, PyTuple_GET_ITEM(given, i));
         if (!place) return false;
         *place = values[i];
     }
@@ -37,10 +37,10 @@ static bool read_dimensions(PyObject *value, Dimensions most, Dimensions *out) {
     *out = (Dimensions){1, 1, 1};
     if (!value) return false;
     if (!PyTuple_CheckExact(value)) return read_count(value, 1, most.x, &out->x);
-    Py_ssize_t axes = PyTuple_Size(value);
-    return axes >= 1 && axes <= 3 && read_count(PyTuple_GetItem(value, 0), 1, most.x, &out->x) &&
-           (axes < 2 || read_count(PyTuple_GetItem(value, 1), 1, most.y, &out->y)) &&
-           (axes < 3 || read_count(PyTuple_GetItem(value, 2), 1, most.z, &out->z));
+    Py_ssize_t axes = PyTuple_GET_SIZE(value);
+    return axes >= 1 && axes <= 3 && read_count(PyTuple_GET_ITEM(value, 0), 1, most.x, &out->x) &&
+           (axes < 2 || read_count(PyTuple_GET_ITEM(value, 1), 1, most.y, &out->y)) &&
+           (axes < 3 || read_count(PyTuple_GET_ITEM(value, 2), 1, most.z, &out->z));
 }
 
 static bool is_allowed(Dimensions given, Dimensions required, unsigned most) {
@@ -53,7 +53,8 @@ static bool read_shape(const Keywords *keywords, const KernelLayout *layout, Sha
         !read_dimensions(keywords->block, layout->most_block, &shape->block) ||
         !is_allowed(shape->block, layout->required_block, layout->most_threads))
         return false;
-    if (keywords->shared_bytes && !read_count(keywords->shared_bytes, 0, layout->most_shared_bytes, &shape->shared_bytes))
+    if (keywords->shared_bytes &&
+        !read_count(keywords->shared_bytes, 0, layout->most_shared_bytes, &shape->shared_bytes))
         return false;
 
     Dimensions cluster = layout->required_cluster;
@@ -64,7 +65,8 @@ static bool read_shape(const Keywords *keywords, const KernelLayout *layout, Sha
             return false;
         cluster = shape->cluster;
     }
-    if (cluster.x && (shape->grid.x % cluster.x || shape->grid.y % cluster.y || shape->grid.z % cluster.z)) return false;
+    if (cluster.x && (shape->grid.x % cluster.x || shape->grid.y % cluster.y || shape->grid.z % cluster.z))
+        return false;
 
     shape->dependent = keywords->dependent == Py_True;
     if (keywords->dependent && !PyBool_Check(keywords->dependent)) return false;
@@ -138,20 +140,20 @@ static bool try_kernel(PyObject *self, Call *call, PyObject *const *arguments, P
     Shape shape = {0};
     if (count != layout->count || !read_shape(&keywords, layout, &shape)) return false;
 
-    PyObject *encoders = PyTuple_GetItem(call->plan, PLAN_MORE);
+    PyObject *encoders = PyTuple_GET_ITEM(call->plan, PLAN_MORE);
     _Alignas(PARAMETER_ALIGN) char data[MOST_PARAMETER_BYTES];
     void *parameters[MOST_PARAMETERS];
     for (Py_ssize_t i = 0; i < count; i++) {
         const Slot *slot = &layout->slots[i];
         parameters[i] = data + slot->offset;
-        if (!pack_argument(call, slot, PyTuple_GetItem(encoders, i), arguments[i], parameters[i])) return false;
+        if (!pack_argument(call, slot, PyTuple_GET_ITEM(encoders, i), arguments[i], parameters[i])) return false;
     }
     return submit(self, call, &shape, count ? parameters : NULL, result);
 }
 
 static bool try_bound(PyObject *self, Call *call, PyObject *const *arguments, Py_ssize_t count, PyObject *given,
                       PyObject **result) {
-    if (count || !given || PyTuple_Size(given) != 1 || PyTuple_GetItem(given, 0) != names.stream) return false;
+    if (count || !given || PyTuple_GET_SIZE(given) != 1 || PyTuple_GET_ITEM(given, 0) != names.stream) return false;
     call->stream = arguments[0];
     if (!choose_plan(call, ((Launchable *)self)->plans)) return false;
     const BoundLayout *layout = (const BoundLayout *)call->target;

@@ -8,7 +8,7 @@
  * object made here, which starts with a Target. For a kernel, `more` is one encoder or None for each parameter. For a
  * bound launch, it keeps the packed parameters alive.
  *
- * The driver is never called with the GIL held: it may be waiting for a Python host callback. */
+ * No driver call that can wait is made with the GIL held: it might be waiting for a Python host callback. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -20,9 +20,11 @@
 #include "abi.h"
 
 enum { MOST_PARAMETERS = 128, MOST_PARAMETER_BYTES = 8192, PARAMETER_ALIGN = 8 };
+
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 
 enum { PLAN_LAYOUT, PLAN_RESOURCES, PLAN_MORE };
+
 enum { SLOT_OTHER, SLOT_INTEGER, SLOT_FLOAT, SLOT_DOUBLE, SLOT_POINTER, SLOT_TENSOR_MAP }; /* as in plans.py */
 
 typedef struct {
@@ -67,7 +69,7 @@ typedef struct {
     bool not_capturing; /* known, not merely assumed */
     bool needs_context;
     const Target *target;
-    PyObject *plan, *queue; /* owned; the queue only of our own streams */
+    PyObject *plan, *queue; /* owned; the queue only of a stream whose handle lasts */
     Py_ssize_t resource_count;
     PyObject *resources[MOST_PARAMETERS]; /* owned, so that another thread's close() frees nothing under the launch */
 } Call;
@@ -75,17 +77,27 @@ typedef struct {
 typedef struct {
     bool connected;
     Driver driver;
-    PyObject *stream_type, *readers, *callback_threads;
+    PyObject *stream_type, *readers, *lasting_streams, *steady_types, *callback_threads;
+    Py_ssize_t stream_queue, buffer_array, view_parts, resource_users, resource_latest; /* offsets of __slots__ */
+
+    struct {
+        PyObject *stream, *queue; /* a default stream has no queue */
+        uintptr_t handle;
+    } latest; /* foreign stream of a steady type */
+
     PyObject *dlpack_keywords, *dlpack_version;
 } State;
 
 typedef struct {
     PyObject *grid, *block, *stream, *shared_bytes, *cluster, *cooperative, *dependent, *max_version;
-    PyObject *array, *bytes, *parts, *queue, *users, *note_stream, *launch, *cuda_stream, *dlpack;
+    PyObject *array, *bytes, *launch, *cuda_stream, *dlpack;
 } Names;
 
 extern State state;
 extern Names names;
+
+/* A borrowed reference, or null. An attribute lookup would cost several times as much. */
+static inline PyObject *slot_at(PyObject *object, Py_ssize_t offset) { return *(PyObject **)((char *)object + offset); }
 
 /* arguments.c */
 bool pack_argument(Call *call, const Slot *slot, PyObject *encoder, PyObject *value, char *out);

@@ -11,17 +11,28 @@ _Static_assert(sizeof(void *) == sizeof(unsigned long), "addresses are parsed wi
 #define XYZ(dimensions) &(dimensions).x, &(dimensions).y, &(dimensions).z
 #define TARGET(target) &(target).device, &(target).context, &(target).function
 
+static int read_slot_offset(PyObject *descriptor, void *offset) {
+    if (!Py_IS_TYPE(descriptor, &PyMemberDescr_Type)) {
+        PyErr_SetString(PyExc_TypeError, "expected an attribute from __slots__");
+        return 0;
+    }
+    *(Py_ssize_t *)offset = ((PyMemberDescrObject *)descriptor)->d_member->offset;
+    return 1;
+}
+
+#define SLOT(offset) read_slot_offset, &(offset)
+
 static PyObject *connect_driver(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Driver *driver = &state.driver;
-    PyObject *stream_type, *readers, *threads;
-    if (!PyArg_ParseTuple(arguments, "(kkkkkkk)OO!O!", &driver->launch, &driver->launch_extended, &driver->is_capturing,
-                          &driver->context_of_stream, &driver->current_context, &driver->push_context,
-                          &driver->pop_context, &stream_type, &PyDict_Type, &readers, &PySet_Type, &threads))
+    if (!PyArg_ParseTuple(arguments, "(kkkkkkk)(O&O&O&O&O&)OO!O!O!O!", &driver->launch, &driver->launch_extended,
+                          &driver->is_capturing, &driver->context_of_stream, &driver->current_context,
+                          &driver->push_context, &driver->pop_context, SLOT(state.stream_queue),
+                          SLOT(state.buffer_array), SLOT(state.view_parts), SLOT(state.resource_users),
+                          SLOT(state.resource_latest), &state.stream_type, &PyDict_Type, &state.readers, &PyDict_Type,
+                          &state.lasting_streams, &PySet_Type, &state.steady_types, &PySet_Type,
+                          &state.callback_threads))
         return NULL;
-    /* These live as long as the process. */
-    state.stream_type = Py_NewRef(stream_type);
-    state.readers = Py_NewRef(readers);
-    state.callback_threads = Py_NewRef(threads);
+    Py_INCREF(arguments); /* the objects that `state` now refers to must live as long as the process */
     state.connected = true;
     return Py_NewRef(Py_None);
 }
@@ -36,6 +47,7 @@ static PyObject *describe_kernel(PyObject *Py_UNUSED(module), PyObject *argument
         KernelLayout layout;
         char room[sizeof(KernelLayout) + MOST_PARAMETERS * sizeof(Slot)];
     } made = {.room = {0}};
+
     KernelLayout *layout = &made.layout;
     PyObject *slots;
     if (!PyArg_ParseTuple(arguments, "(ikk)(III)(III)III(III)(III)O!", TARGET(layout->target), XYZ(layout->most_grid),
@@ -43,13 +55,13 @@ static PyObject *describe_kernel(PyObject *Py_UNUSED(module), PyObject *argument
                           &layout->most_cluster_blocks, XYZ(layout->required_block), XYZ(layout->required_cluster),
                           &PyTuple_Type, &slots))
         return NULL;
-    layout->count = PyTuple_Size(slots);
+    layout->count = PyTuple_GET_SIZE(slots);
     if (layout->count > MOST_PARAMETERS) return Py_NewRef(Py_None);
 
     Py_ssize_t offset = 0;
     for (Py_ssize_t i = 0; i < layout->count; i++) {
         Slot *slot = &layout->slots[i];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(slots, i), "inLKKp(iii)", &slot->kind, &slot->size, &slot->least,
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(slots, i), "inLKKp(iii)", &slot->kind, &slot->size, &slot->least,
                               &slot->most, &slot->align, &slot->written, slot->codes, slot->codes + 1, slot->codes + 2))
             return NULL;
         if (slot->size < 1 || slot->size > MOST_PARAMETER_BYTES - offset) return Py_NewRef(Py_None);
@@ -137,8 +149,13 @@ static int add_base(PyObject *module, const char *name, newfunc new) {
         {0},
     };
     PyType_Slot slots[] = {
-        {Py_tp_new, new},     {Py_tp_call, PyVectorcall_Call}, {Py_tp_members, members}, {Py_tp_traverse, traverse},
-        {Py_tp_clear, clear}, {Py_tp_dealloc, deallocate},     {0},
+        {Py_tp_new, new},
+        {Py_tp_call, PyVectorcall_Call},
+        {Py_tp_members, members},
+        {Py_tp_traverse, traverse},
+        {Py_tp_clear, clear},
+        {Py_tp_dealloc, deallocate},
+        {0},
     };
     unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL;
     PyType_Spec spec = {name, sizeof(Launchable), 0, flags, slots};
@@ -153,24 +170,15 @@ static bool make_constants(void) {
         PyObject **name;
         const char *text;
     } table[] = {
-        {&names.grid, "grid"},
-        {&names.block, "block"},
-        {&names.stream, "stream"},
-        {&names.shared_bytes, "shared_bytes"},
-        {&names.cluster, "cluster"},
-        {&names.cooperative, "cooperative"},
-        {&names.dependent, "dependent"},
-        {&names.max_version, "max_version"},
-        {&names.array, "_array"},
-        {&names.bytes, "_bytes"},
-        {&names.parts, "_parts"},
-        {&names.queue, "_queue"},
-        {&names.users, "users"},
-        {&names.note_stream, "note_stream"},
-        {&names.launch, "_launch"},
-        {&names.cuda_stream, "__cuda_stream__"},
+        {&names.grid, "grid"},           {&names.block, "block"},
+        {&names.stream, "stream"},       {&names.shared_bytes, "shared_bytes"},
+        {&names.cluster, "cluster"},     {&names.cooperative, "cooperative"},
+        {&names.dependent, "dependent"}, {&names.max_version, "max_version"},
+        {&names.array, "_array"},        {&names.bytes, "_bytes"},
+        {&names.launch, "_launch"},      {&names.cuda_stream, "__cuda_stream__"},
         {&names.dlpack, "__dlpack__"},
     };
+
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (!(*table[i].name = PyUnicode_InternFromString(table[i].text))) return false;
     return (state.dlpack_keywords = PyTuple_Pack(2, names.stream, names.max_version)) &&
@@ -186,7 +194,8 @@ PyMODINIT_FUNC PyInit__launcher(void) {
         {"dlpack_deleters", dlpack_deleters, METH_NOARGS, NULL},
         {0},
     };
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_launcher", .m_size = -1, .m_methods = functions};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_launcher", .m_size = -1,
+                                     .m_methods = functions};
     PyObject *module = make_constants() ? PyModule_Create(&definition) : NULL;
     if (module && (add_base(module, "cudaaot.runtime._launcher.KernelBase", new_kernel) < 0 ||
                    add_base(module, "cudaaot.runtime._launcher.BoundBase", new_bound) < 0))

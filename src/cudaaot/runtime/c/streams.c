@@ -13,15 +13,15 @@ static bool read_handle(PyObject *number, uintptr_t *handle) {
 static bool ask_for_handle(PyObject *stream, uintptr_t *handle) {
     PyObject *answer = PyObject_VectorcallMethod(names.cuda_stream, &stream, 1, NULL);
     if (!answer) return false;
-    bool found = PyTuple_CheckExact(answer) && PyTuple_Size(answer) == 2 &&
-                 PyLong_CheckExact(PyTuple_GetItem(answer, 0)) && PyObject_Not(PyTuple_GetItem(answer, 0)) &&
-                 read_handle(PyTuple_GetItem(answer, 1), handle);
+    bool found = PyTuple_CheckExact(answer) && PyTuple_GET_SIZE(answer) == 2 &&
+                 PyLong_CheckExact(PyTuple_GET_ITEM(answer, 0)) && PyObject_Not(PyTuple_GET_ITEM(answer, 0)) &&
+                 read_handle(PyTuple_GET_ITEM(answer, 1), handle);
     Py_DECREF(answer);
     return found;
 }
 
 static const Target *target_of(PyObject *plan) {
-    return (const Target *)PyBytes_AsString(PyTuple_GetItem(plan, PLAN_LAYOUT));
+    return (const Target *)PyBytes_AS_STRING(PyTuple_GET_ITEM(plan, PLAN_LAYOUT));
 }
 
 static bool take_plan(Call *call, PyObject *plan) {
@@ -31,27 +31,14 @@ static bool take_plan(Call *call, PyObject *plan) {
     return true;
 }
 
-static bool choose_for_our_stream(Call *call, PyObject *plans) {
-    call->queue = PyObject_GetAttr(call->stream, names.queue);
-    return call->queue && call->queue != Py_None &&
-           read_handle(PyTuple_GetItem(call->queue, QUEUE_HANDLE), &call->handle) &&
-           take_plan(call, PyDict_GetItem(plans, PyTuple_GetItem(call->queue, QUEUE_DEVICE)));
+static bool choose_for_queue(Call *call, PyObject *plans, PyObject *queue) {
+    if (!queue || queue == Py_None) return false;
+    call->queue = Py_NewRef(queue);
+    return read_handle(PyTuple_GET_ITEM(queue, QUEUE_HANDLE), &call->handle) &&
+           take_plan(call, PyDict_GetItemWithError(plans, PyTuple_GET_ITEM(queue, QUEUE_DEVICE)));
 }
 
-/* Handles get reused, so the driver is asked every time. A default stream is taken to be of the current context, or of
- * device 0: if an array then turns out to be elsewhere, the call is declined. */
-static bool choose_for_handle(Call *call, PyObject *plans) {
-    void *context = NULL, *stream = (void *)call->handle;
-    bool is_default = call->handle <= PER_THREAD_STREAM;
-    int status, capture = 0;
-    Py_BEGIN_ALLOW_THREADS
-    status = is_default ? state.driver.current_context(&context) : state.driver.context_of_stream(stream, &context);
-    if (!status && call->handle != LEGACY_STREAM) status = state.driver.is_capturing(stream, &capture);
-    Py_END_ALLOW_THREADS
-    if (status || capture) return false;
-    call->not_capturing = true;
-    call->needs_context = !context;
-
+static bool choose_for_context(Call *call, PyObject *plans, void *context) {
     PyObject *plan;
     for (Py_ssize_t position = 0; PyDict_Next(plans, &position, NULL, &plan);) {
         const Target *target = target_of(plan);
@@ -60,8 +47,65 @@ static bool choose_for_handle(Call *call, PyObject *plans) {
     return false;
 }
 
+/* A default stream is taken to be of the current context, or of device 0. If an array then turns out to be elsewhere,
+ * the call is declined. */
+static bool choose_for_default_stream(Call *call, PyObject *plans) {
+    void *context;
+    if (state.driver.current_context(&context)) return false; /* this reads a thread-local, and never waits */
+    call->needs_context = !context;
+    call->not_capturing = call->handle == LEGACY_STREAM;
+    return choose_for_context(call, plans, context);
+}
+
+/* Handles get reused, so the driver is asked every time. */
+static bool choose_for_unknown_stream(Call *call, PyObject *plans) {
+    void *context, *stream = (void *)call->handle;
+    int capture;
+    Py_BEGIN_ALLOW_THREADS
+    call->not_capturing =
+        !state.driver.context_of_stream(stream, &context) && !state.driver.is_capturing(stream, &capture) && !capture;
+    Py_END_ALLOW_THREADS
+    return call->not_capturing && choose_for_context(call, plans, context);
+}
+
+/* An object of some types never changes its handle, so the next launch need not ask it again. */
+static void remember(const Call *call) {
+    if (PySet_Contains(state.steady_types, (PyObject *)Py_TYPE(call->stream)) != 1) return;
+    PyObject *earlier_stream = state.latest.stream, *earlier_queue = state.latest.queue;
+    state.latest.stream = Py_NewRef(call->stream);
+    state.latest.queue = Py_XNewRef(call->queue);
+    state.latest.handle = call->handle;
+    Py_XDECREF(earlier_stream);
+    Py_XDECREF(earlier_queue);
+}
+
+static bool choose_for_foreign_stream(Call *call, PyObject *plans) {
+    PyObject *stream = call->stream;
+    if (stream == state.latest.stream) {
+        if (state.latest.queue) return choose_for_queue(call, plans, state.latest.queue);
+        call->handle = state.latest.handle;
+        return choose_for_default_stream(call, plans);
+    }
+    if (!(PyLong_Check(stream) ? read_handle(stream, &call->handle) : ask_for_handle(stream, &call->handle)))
+        return false;
+
+    bool chosen;
+    if (call->handle <= PER_THREAD_STREAM) {
+        chosen = choose_for_default_stream(call, plans);
+    } else {
+        PyObject *handle = PyLong_FromUnsignedLongLong(call->handle);
+        if (!handle) return false;
+        PyObject *queue = PyDict_GetItem(state.lasting_streams, handle);
+        Py_DECREF(handle);
+        if (!queue) return choose_for_unknown_stream(call, plans);
+        chosen = choose_for_queue(call, plans, queue);
+    }
+    if (chosen) remember(call);
+    return chosen;
+}
+
 static bool is_in_host_callback(void) {
-    if (PySet_Size(state.callback_threads) == 0) return false;
+    if (PySet_GET_SIZE(state.callback_threads) == 0) return false;
     PyObject *thread = PyLong_FromUnsignedLong(PyThread_get_thread_ident());
     bool found = !thread || PySet_Contains(state.callback_threads, thread) != 0;
     Py_XDECREF(thread);
@@ -70,10 +114,8 @@ static bool is_in_host_callback(void) {
 
 bool choose_plan(Call *call, PyObject *plans) {
     if (!state.connected || !call->stream || !plans || !PyDict_CheckExact(plans) || is_in_host_callback()) return false;
-    if ((PyObject *)Py_TYPE(call->stream) == state.stream_type) return choose_for_our_stream(call, plans);
-    bool found = PyLong_Check(call->stream) ? read_handle(call->stream, &call->handle)
-                                            : ask_for_handle(call->stream, &call->handle);
-    return found && choose_for_handle(call, plans);
+    if ((PyObject *)Py_TYPE(call->stream) != state.stream_type) return choose_for_foreign_stream(call, plans);
+    return choose_for_queue(call, plans, slot_at(call->stream, state.stream_queue));
 }
 
 /* A captured launch goes to Python, which sees that the graph keeps what it uses. */
@@ -88,27 +130,26 @@ bool confirm_not_capturing(Call *call) {
     return call->not_capturing;
 }
 
-static bool note(const Call *call, PyObject *resource, PyObject *key) {
-    PyObject *users = PyObject_GetAttr(resource, names.users);
-    int known = users ? PyDict_Contains(users, key) : -1;
-    Py_XDECREF(users);
+static bool note(const Call *call, PyObject *resource) {
+    PyObject **latest = (PyObject **)((char *)resource + state.resource_latest);
+    if (call->queue && *latest == call->queue) return true;
+
+    PyObject *key = PyLong_FromUnsignedLongLong((uint64_t)call->handle << 8 | (unsigned)call->target->device);
+    int known = key ? PyDict_Contains(slot_at(resource, state.resource_users), key) : -1;
+    Py_XDECREF(key);
+    if (known > 0 && call->queue) Py_XSETREF(*latest, Py_NewRef(call->queue));
     if (known) return known > 0;
 
-    PyObject *device = PyLong_FromLong(call->target->device);
-    if (!device) return false;
-    PyObject *result = PyObject_CallMethodObjArgs(resource, names.note_stream, call->stream, device, NULL);
-    Py_DECREF(device);
+    PyObject *result = PyObject_CallMethod(resource, "note_stream", "Oi", call->stream, call->target->device);
     Py_XDECREF(result);
     return result != NULL;
 }
 
 bool note_resources(Call *call) {
-    PyObject *key = PyLong_FromUnsignedLongLong((uint64_t)call->handle << 8 | (unsigned)call->target->device);
-    PyObject *of_plan = PyTuple_GetItem(call->plan, PLAN_RESOURCES);
-    bool noted = key != NULL;
-    for (Py_ssize_t i = 0, count = PyTuple_Size(of_plan); noted && i < count; i++)
-        noted = note(call, PyTuple_GetItem(of_plan, i), key);
-    for (Py_ssize_t i = 0; noted && i < call->resource_count; i++) noted = note(call, call->resources[i], key);
-    Py_XDECREF(key);
-    return noted;
+    PyObject *of_plan = PyTuple_GET_ITEM(call->plan, PLAN_RESOURCES);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(of_plan); i++)
+        if (!note(call, PyTuple_GET_ITEM(of_plan, i))) return false;
+    for (Py_ssize_t i = 0; i < call->resource_count; i++)
+        if (!note(call, call->resources[i])) return false;
+    return true;
 }
