@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
+from projects import manifest, write_project
 
 import cudaaot
 from cudaaot.package.reader import Archive
 from cudaaot.toolchain.discovery import find_program, find_toolkit
-from projects import manifest, write_project
 
 TOOLKIT = find_toolkit()
 FILL = "__global__ void fill(int* x) { x[threadIdx.x] = 1; }\n"

@@ -34,5 +34,6 @@ def private_cache(tmp_path_factory):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDAAOT_CACHE_DIR", str(folder))
-        patch.delenv("CUDAAOT_REMOTE_CACHE", raising=False)
+        for name in ("CUDAAOT_REMOTE_CACHE", "CUDAAOT_REMOTE_CACHE_READ_ONLY", "CUDAAOT_CACHE_SIZE"):
+            patch.delenv(name, raising=False)
         yield folder

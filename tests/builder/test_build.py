@@ -3,13 +3,13 @@ import subprocess
 import sys
 
 import pytest
+from building import FILL, TOOLKIT, build, code, images, kernels, machine_code, needs_nvcc, nvcc_cubin
+from projects import ROOT, manifest, write_project
 
 import cudaaot
-from building import FILL, TOOLKIT, build, code, images, kernels, machine_code, needs_nvcc, nvcc_cubin
 from cudaaot.builder.tools import Tools
 from cudaaot.package.lookup import find_kernel
 from cudaaot.package.reader import Archive
-from projects import ROOT, manifest, write_project
 
 PTX = (ROOT / "kernels/basics/scale.ptx").read_text()
 

@@ -1,7 +1,7 @@
 import pytest
+from building import FILL, TOOLKIT, build, code, images, kernels, machine_code, needs_nvcc, nvcc_cubin
 
 import cudaaot
-from building import FILL, TOOLKIT, build, code, images, kernels, machine_code, needs_nvcc, nvcc_cubin
 from cudaaot.binary.cubin import read_cubin
 
 HOST = """
@@ -10,22 +10,26 @@ HOST = """
     int main() { std::vector<float> x(4); scale<<<1, 4>>>(x.data(), 2.f); }
 """
 HEADERS = """
-    algorithm assert.h cassert cfloat cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring cuda.h cuda_runtime.h
-    float.h inttypes.h iostream limits limits.h math.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h type_traits utility
+    algorithm assert.h cassert cfloat cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring
+    cuda.h cuda_runtime.h float.h inttypes.h iostream limits limits.h math.h stdbool.h stddef.h
+    stdint.h stdio.h stdlib.h string.h type_traits utility
 """
 STANDARD = """
     struct Pair { char a; double b; };
-    static_assert(offsetof(Pair, b) == 8 && std::is_same<int64_t, long>::value && std::is_same_v<uint_fast16_t, size_t>);
+    static_assert(offsetof(Pair, b) == 8 && std::is_same<int64_t, long>::value);
+    static_assert(std::is_same_v<uint_fast16_t, size_t>);
     static_assert(std::is_same_v<decltype(UINT64_MAX), unsigned long> && std::is_same_v<decltype(INFINITY), float>);
     static_assert(std::numeric_limits<short>::min() == -32768 && std::numeric_limits<uint8_t>::max() == 255);
     static_assert(std::is_unsigned_v<bool> && std::is_signed_v<const float> && !std::is_integral_v<int*>);
     template <class T> __global__ typename std::enable_if<std::is_integral<T>::value>::type only(T* x) { *x = 1; }
     template __global__ void only(int8_t*);
-    __global__ void integers(int64_t* a, uint64_t* b, std::uintptr_t c, ssize_t d, uint e, int_fast32_t f, std::byte g) {
-      a[0] = INT64_MIN, a[1] = LONG_MAX, a[2] = INT_MIN, a[3] = std::max<long>(c, d), a[4] = std::abs(d), b[0] = SIZE_MAX;
+    __global__ void integers(int64_t* a, uint64_t* b, std::uintptr_t c, ssize_t d, uint e, int_fast32_t f, std::byte) {
+      a[0] = INT64_MIN, a[1] = LONG_MAX, a[2] = INT_MIN, a[3] = std::max<long>(c, d), a[4] = std::abs(d);
+      b[0] = SIZE_MAX;
     }
     __global__ void reals(float* f, double* d) {
-      f[0] = std::sqrt(f[0]) + std::abs(f[1]) + std::fmax(f[2], f[3]), f[1] = FLT_MAX, f[2] = FLT_MIN, f[3] = FLT_EPSILON;
+      f[0] = std::sqrt(f[0]) + std::abs(f[1]) + std::fmax(f[2], f[3]), f[1] = FLT_MAX, f[2] = FLT_MIN;
+      f[3] = FLT_EPSILON;
       f[4] = -INFINITY, f[5] = NAN, f[6] = std::numeric_limits<float>::lowest(), f[7] = std::isnan(f[8]);
       d[0] = M_PI, d[1] = M_E, d[2] = M_SQRT1_2, d[3] = M_2_SQRTPI, d[4] = M_LN2, d[5] = M_LOG2E, d[6] = DBL_MAX;
       d[7] = DBL_MIN, d[8] = DBL_EPSILON, d[9] = M_LN10, d[10] = M_LOG10E, d[11] = M_1_PI, d[12] = M_2_PI;
@@ -79,6 +83,8 @@ def test_host_code_goes_to_nvcc_and_the_build_says_why(tmp_path):
 
 
 def test_compiler_nvrtc_never_falls_back(tmp_path):
+    with pytest.raises(cudaaot.CompileError, match='cannot open source file "vector"'):
+        build(tmp_path, HOST, compiler="nvrtc")
     with pytest.raises(cudaaot.CompileError, match='cannot open source file "vector"'):
         build(tmp_path, HOST, 'sources = "k.cu"\ncompiler = "nvrtc"')
 
@@ -191,7 +197,8 @@ def test_precompiled_headers_change_no_byte(tmp_path):
         namespace cg = cooperative_groups;
         __global__ void k(float* x) {
           int idle;
-          x[OWN] = FACTOR * cg::reduce(cg::tiled_partition<32>(cg::this_thread_block()), x[__LINE__], cg::plus<float>());
+          auto warp = cg::tiled_partition<32>(cg::this_thread_block());
+          x[OWN] = FACTOR * cg::reduce(warp, x[__LINE__], cg::plus<float>());
         }
     """
     module = 'sources = "k.cu"\noptions = "-lineinfo"\ndefines = { FACTOR = "{F}", NDEBUG = true }\nmatrix = { F = %s }'

@@ -1,10 +1,10 @@
 import pytest
+from projects import manifest, write_project
 
 import cudaaot
 from cudaaot.builder import matrix
 from cudaaot.builder.manifest import find_manifest, read_manifest
 from cudaaot.targets import Target
-from projects import manifest, write_project
 
 
 def read(folder, module='sources = ["k.cu"]', build='targets = ["sm_90"]', targets=(), files=()):
@@ -114,7 +114,7 @@ def test_combinations_with_the_same_defines_share_a_compile(tmp_path):
         ('sources = "k.cu"\nmatrix = { N = [1, 2] }', "matrix.N is used nowhere"),
         ('sources = "k.cu"\nmatrix = { N = [] }', "with a list of values"),
         (
-            'sources = "k.cu"\nmatrix = { %s }' % ", ".join(f"{key} = [1,2,3,4]" for key in "ABCDEFGHIJKLMNOP"),
+            'sources = "k.cu"\n' + "\n".join(f"matrix.{key} = [1, 2, 3, 4]" for key in "ABCDEFGHIJKLMNOP"),
             "the limit is",
         ),
         ('sources = "k.cu"\nlink = true', "link must be a string"),

@@ -1,5 +1,4 @@
 import pytest
-
 from building import build, images, kernels, needs_nvcc
 
 SOURCE = """

@@ -26,7 +26,10 @@ def check_budgets(project: Project, images: list[Image]) -> list[str]:
     if excesses:
         more = [f"and {len(excesses) - _MOST_LISTED:,} more"] * (len(excesses) > _MOST_LISTED)
         lines = "".join(f"\n  {line}" for line in excesses[:_MOST_LISTED] + more)
-        raise BuildError(f"{project.manifest}: over budget, so no package was written:{lines}")
+        raise BuildError(
+            f"{project.manifest}: over budget, so no package was written:{lines}\n"
+            "To inspect these kernels, raise the budget and build again; nothing is compiled twice."
+        )
     return warnings
 
 

@@ -18,8 +18,8 @@ from cudaaot.builder.manifest import find_manifest, parse_targets, read_manifest
 from cudaaot.builder.memo import Memo
 from cudaaot.builder.plan import plan_units
 from cudaaot.builder.progress import Progress
-from cudaaot.builder.project import Project
-from cudaaot.builder.result import BuildResult
+from cudaaot.builder.project import COMPILERS, Project
+from cudaaot.builder.result import BuildResult as BuildResult
 from cudaaot.builder.rounds import run_units
 from cudaaot.builder.scanner import Scanner
 from cudaaot.builder.settings import DEFAULT_TIMEOUT, Settings
@@ -54,6 +54,7 @@ def build(
     *,
     output: PathLike | None = None,
     targets: Targets = None,
+    compiler: str | None = None,
     jobs: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     cache: bool = True,
@@ -65,18 +66,21 @@ def build(
 ) -> BuildResult:
     """Build a manifest, or the one in a folder, as `cudaaot build` does. It prints nothing."""
     settings = Settings(jobs, timeout, cache, cache_dir, remote_cache, remote_cache_read_only, scheduler)
-    return build_package(manifest, output, targets, depfile, settings, Progress())
+    return build_package(load_project(manifest, targets, compiler), output, depfile, settings, Progress())
+
+
+def load_project(manifest: PathLike, targets: Targets, compiler: str | None) -> Project:
+    project = read_manifest(find_manifest(manifest), resolve_targets(targets))
+    if compiler is None:
+        return project
+    if compiler not in COMPILERS:
+        raise ManifestError(f"compiler cannot be {compiler!r}; use one of: {', '.join(COMPILERS)}")
+    return project._replace(modules=tuple(module._replace(compiler=compiler) for module in project.modules))
 
 
 def build_package(
-    manifest: PathLike,
-    output: PathLike | None,
-    targets: Targets,
-    depfile: PathLike | None,
-    settings: Settings,
-    progress: Progress,
+    project: Project, output: PathLike | None, depfile: PathLike | None, settings: Settings, progress: Progress
 ) -> BuildResult:
-    project = read_manifest(find_manifest(manifest), resolve_targets(targets))
     package = Path(output) if output else project.manifest.parent / "build" / f"{project.name}.cudaaot"
     _check_output(package, project)
     built = build_project(project, settings, progress)
@@ -133,13 +137,13 @@ def _build_with(
     if settings.cache and settings.explain:
         record = cache.record(digest_of(["build", os.path.abspath(project.manifest)]))
         reasons = explain(record, tasks, tools.identity, executor.ran)
-    if settings.cache and executor.ran:
+    if settings.cache and executor.stored:
         with suppress(OSError):
             cache.prune(cache.limit, keep_tools=True)
     report.raise_failures(project, tools.system, results)
 
     outputs = [(task, outcome) for task, outcome in results if isinstance(outcome, Output)]
-    messages: list[str] = []
+    messages = list(executor.messages)
 
     def tell(texts: Iterable[str]) -> None:
         for text in texts:

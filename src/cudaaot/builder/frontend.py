@@ -131,7 +131,8 @@ def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], tools: Tools,
 
 def _instantiating(job: Job, compiler: str, stage: Stage, attempt: Callable[[Sequence[str]], Result]) -> Compiled:
     """Compile with the job's templates, less those that this source turns out not to have."""
-    kernels, rejected = list(job.kernels), {}
+    kernels = list(job.kernels)
+    rejected: dict[str, str] = {}
     if kernels:
         words = set().union(*(cxx_text.words(Path(name).read_bytes()) for name, _ in job.tree.files))
         if not any(b"##" in Path(name).read_bytes() for name, _ in job.tree.files):
@@ -173,6 +174,6 @@ def check_text(job: Job) -> list[str]:
         if _DATED.search(text) and (dated := _DATED.search(cxx_text.code_only(text))):
             line = text.count(b"\n", 0, dated.start()) + 1
             warnings.append(
-                f"{name}({line}): warning: {dated[0].decode()} makes each build differ, and a cached one keeps its old value"
+                f"{name}({line}): warning: {dated[0].decode()} differs in each build, and is stale in a cached one"
             )
     return warnings

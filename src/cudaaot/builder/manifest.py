@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cudaaot.builder import matrix, places
-from cudaaot.builder.project import Budget, Module, Project, Value
+from cudaaot.builder.project import COMPILERS, Budget, Module, Project, Value
 from cudaaot.builder.table import Table
 from cudaaot.builder.text import clean_text
 from cudaaot.errors import ManifestError, TargetError
@@ -141,7 +141,7 @@ def _module(
         _kernels(table),
         matrix.combinations(owner("matrix")),
         link,
-        owner("compiler").choice("compiler", ("auto", "nvrtc", "nvcc")) or "auto",
+        owner("compiler").choice("compiler", COMPILERS) or "auto",
         _budgets(owner("budget")),
     )
     matrix.check_placeholders(module, table)

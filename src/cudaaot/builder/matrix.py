@@ -53,8 +53,9 @@ def check_placeholders(module: Module, table: Table) -> None:
             fix = suggestion(absent[0], sorted(keys)) if keys else f"add matrix = {{ {absent[0]} = [...] }}"
             raise table.error(f"uses {{{absent[0]}}}, which its matrix does not fill; {fix} (a literal brace is {{{{)")
         if "matrix" in table.values and (idle := sorted(keys - used)):
+            key = idle[0]
             raise table.error(
-                f'matrix.{idle[0]} is used nowhere; put {{{idle[0]}}} in kernels, or add defines = {{ {idle[0]} = "{{{idle[0]}}}" }}'
+                f'matrix.{key} is used nowhere; put {{{key}}} in kernels, or add defines = {{ {key} = "{{{key}}}" }}'
             )
 
 

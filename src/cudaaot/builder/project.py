@@ -8,6 +8,7 @@ from cudaaot.toolchain.options import Options
 
 Value = str | int | float | bool
 
+COMPILERS = ("auto", "nvrtc", "nvcc")
 CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 SOURCE_SUFFIXES = (*CUDA_SUFFIXES, ".ptx", ".cubin")
 

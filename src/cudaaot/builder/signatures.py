@@ -34,7 +34,7 @@ def read_signatures(job: Job, tools: Tools, stage: Stage, precompile: bool) -> O
         relies_on.update(compiled.relies_on)
         ptx = read_ptx(compiled.code)
         own = [variable for variable in ptx.variables if not ptx_cleanup.is_template_member(variable.name)]
-        debug = DebugInfo(compiled.code, [each.symbol for each in (*ptx.kernels, *own)])
+        debug = DebugInfo(compiled.code, [kernel.symbol for kernel in ptx.kernels] + [v.symbol for v in own])
         typed = [kernel for each in ptx.kernels if (kernel := _typed(each, debug))]
         if pointees := sorted({struct for k in typed for p in k.params for struct in _vague_pointees(p.type)}):
             settled = job._replace(compiler=compiled.compiler.split()[0], kernels=())
@@ -73,10 +73,10 @@ def _qualified(type_: Type, spelling: str) -> Type:
     name = re.sub(r"( const| volatile)*\*( const| restrict)*$", "", spelling).replace("(anonymous namespace)::", "")
     if re.fullmatch(r"(cuda::)?std::(__\w+::)?byte", name):
         name, element = "std::byte", replace(element, dtype="byte")
-    elif element.kind not in ("struct", "union") or "::" not in name or name.startswith(("decltype", "typename")):
+    elif element.kind not in ("struct", "union"):
         return type_
     elif not canonical(name).endswith(f"::{canonical(element.name.removeprefix('const '))}"):
-        return type_
+        return type_  # a typedef, a template parameter, or a struct in no namespace
     element = replace(element, name="const " * element.const + name)
     return replace(type_, name=f"{element.name}*", element=element)
 

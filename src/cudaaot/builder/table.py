@@ -29,7 +29,7 @@ class Table:
     def checked(self, key: str, value: object, kind: type[T]) -> T:
         if type(value) is not kind:
             raise self.error(f"{key} must be {_KINDS[kind]}, but is {value!r:.60}")
-        if isinstance(value, str) and "\0" in value:
+        if kind is str and "\0" in str(value):
             raise self.error(f"{key} holds a NUL character; remove it")
         return value
 

@@ -52,7 +52,7 @@ class Tools(NamedTuple):
         parts = self.toolkit.parts
         if part == "nvcc":
             host = host_compiler()
-            return host and part in parts and f"{_fingerprint(parts[part])} with {_fingerprint(host)}" or None
+            return (host and part in parts and f"{_fingerprint(parts[part])} with {_fingerprint(host)}") or None
         return _fingerprint(parts[part]) if part in parts else None
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from cudaaot.builder.build import build_package
+from cudaaot.builder.build import build_package, load_project
 from cudaaot.builder.manifest import parse_targets
+from cudaaot.builder.project import COMPILERS
 from cudaaot.builder.settings import DEFAULT_TIMEOUT, Settings
 from cudaaot.cli.output import counted, echo_json, human_size, json_option, printable
 from cudaaot.cli.progress import show_progress
@@ -32,6 +33,7 @@ def _check_targets(context: click.Context, option: click.Parameter, values: tupl
     callback=_check_targets,
     help="Build for this SM, or 'native', in place of [build]'s targets and ptx. Repeatable.",
 )
+@click.option("--compiler", type=click.Choice(COMPILERS), help="Use this in place of every module's compiler.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Compilers to run at once. [default: what fits]"
 )
@@ -54,6 +56,7 @@ def command(
     manifest: Path,
     output: str | None,
     targets: tuple[str, ...],
+    compiler: str | None,
     jobs: int | None,
     timeout: float,
     cache_dir: str | None,
@@ -72,7 +75,7 @@ def command(
     started = time.monotonic()
     settings = Settings(jobs, timeout, not no_cache, cache_dir, remote_cache, remote_cache_read_only, scheduler)
     with show_progress() as progress:
-        result = build_package(manifest, output, targets, depfile, settings, progress)
+        result = build_package(load_project(manifest, targets, compiler), output, depfile, settings, progress)
     if explain:
         for line in [f"{job}: {reason}" for job, reason in result.reasons.items()] or ["no job ran"]:
             click.echo(printable(line), err=True)

@@ -169,9 +169,8 @@ def _named(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         for spellings, advice in _REFUSED.items():
             if spelling in spellings.split():
                 raise ManifestError(f'"{word}" is not accepted; {advice}')
-        if spelling not in _TABLE and word[:2] in ("-D", "-U", "-I", "-O", "-l", "-L", "-t"):
-            if word[1] in "DUILO" or word[2:].isdigit() or not _nearest(spelling):
-                spelling, value = word[1], word[2:]
+        if spelling not in _TABLE and _has_joined_value(word, spelling):
+            spelling, value = word[1], word[2:]
         if spelling not in _TABLE or not word.strip().startswith("-"):
             hint = f'; did you mean "--{_TABLE[near][0]}"?' if (near := _nearest(spelling)) else ""
             raise ManifestError(f'"{word}" is not an nvcc option that cudaaot knows{hint}')
@@ -183,6 +182,13 @@ def _named(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         if " -" in value and not name.endswith(("-options", "Xcudafe", "define-macro")):
             raise ManifestError(f'"{word}" looks like several options; give each as a string of its own')
         yield name, value
+
+
+def _has_joined_value(word: str, spelling: str) -> bool:
+    """Whether the word is like "-DNAME" or "-lm". "-linenfo" is a slip, and names no library."""
+    if word.startswith("-l"):
+        return not (_nearest(spelling) or "").startswith("l")
+    return word[:2] in ("-D", "-U", "-I", "-L", "-O") or (word[:2] == "-t" and word[2:].isdigit())
 
 
 def _nearest(spelling: str) -> str | None:

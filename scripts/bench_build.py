@@ -1,0 +1,161 @@
+"""Build times and package sizes beside `nvcc -fatbin` of the same toolkit, on the same cores.
+
+nvcc runs as `make -j` would run it: one process a file or variant, and `--threads` where there are fewer of those
+than cores. cudaaot's times include its signatures. "Cold" is an empty cache, apart from the linked nvPTXCompiler.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from shutil import rmtree
+from tempfile import TemporaryDirectory
+
+from cudaaot.toolchain.discovery import find_toolkit
+
+FOUR = [80, 90, 100, 120]
+SORT = (Path(__file__).parent.parent / "kernels/basics/sort.cu").read_text()
+SMALL = """
+__global__ void map_{n}(const float* x, float* y, float a, int count) {{
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
+    y[i] = fmaf(a, expf(x[i]), {n}.5f);
+}}
+__global__ void sum_{n}(const float* x, float* total, int count) {{
+  float sum = 0;
+  for (int i = threadIdx.x; i < count; i += blockDim.x) sum += x[i] * {n};
+  for (int offset = 16; offset; offset /= 2) sum += __shfl_down_sync(~0u, sum, offset);
+  if (threadIdx.x % 32 == 0) atomicAdd(total, sum);
+}}
+"""
+GROUPS = """#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+namespace cg = cooperative_groups;
+__global__ void tile_sums(const float* x, float* sums) {
+  auto tile = cg::tiled_partition<TILE_WIDTH>(cg::this_thread_block());
+  float sum = 0;
+  for (int i = 0; i < PER_THREAD; i++) sum += x[(blockIdx.x * PER_THREAD + i) * blockDim.x + threadIdx.x];
+  sum = cg::reduce(tile, sum, cg::plus<float>());
+  if (tile.thread_rank() == 0) atomicAdd(sums + blockIdx.x, sum);
+}
+"""
+WIDTHS, COUNTS = [4, 8, 16, 32], [1, 2, 4, 8]
+MATRIX = f"""
+defines = {{ TILE_WIDTH = "{{W}}", PER_THREAD = "{{N}}" }}
+matrix = {{ W = {WIDTHS}, N = {COUNTS} }}
+"""
+
+
+def project(folder: Path, sources: dict[str, str], targets: list[int], more: str = "") -> Path:
+    folder.mkdir()
+    for name, text in sources.items():
+        (folder / name).write_text(text)
+    manifest = f'[package]\nname = "bench"\n[modules.all]\nsources = "*.cu"\ntargets = {targets}\n{more}'
+    (folder / "cudaaot.toml").write_text(manifest)
+    return folder
+
+
+def small_files(count: int) -> dict[str, str]:
+    return {f"k{n}.cu": SMALL.format(n=n) for n in range(count)}
+
+
+def measure(*command: object) -> tuple[float, int]:
+    """Seconds, and the peak memory in kB of the largest process."""
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return time.perf_counter() - start, usage.ru_maxrss
+
+
+def ours(folder: Path, cores: int, *, cold: bool) -> tuple[float, int]:
+    cache = folder.parent / "cache"
+    if cold:
+        rmtree(cache / "entries", ignore_errors=True)
+        rmtree(cache / "records", ignore_errors=True)
+    return measure(Path(sys.executable).with_name("cudaaot"), "build", folder, "-j", cores, "--cache-dir", cache)
+
+
+def theirs(folder: Path, cores: int, targets: list[int], variants: list[list[str]]) -> float:
+    runs = [[source, *defines] for source in sorted(folder.glob("*.cu")) for defines in variants]
+    command = [find_toolkit().require("nvcc", "the benchmark"), "-fatbin", f"--threads={max(1, cores // len(runs))}"]
+    command += [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in targets]
+    command += ["-Xfatbin=-compress-all", "--compress-mode=size"]
+    start = time.perf_counter()
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(lambda n: measure(*command, *runs[n], "-o", folder / f"{n}.fatbin"), range(len(runs))))
+    return time.perf_counter() - start
+
+
+def medians(rounds: int, *contestants: Callable[[], float]) -> list[float]:
+    """The contestants take turns, so that a drift in the machine's speed meets them alike."""
+    times = [[contestant() for contestant in contestants] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def cold(title: str, folder: Path, targets: list[int], variants: list[list[str]], cores: int, rounds: int) -> None:
+    mine, nvcc = medians(
+        rounds, lambda: ours(folder, cores, cold=True)[0], lambda: theirs(folder, cores, targets, variants)
+    )
+    size = (folder / "build/bench.cudaaot").stat().st_size
+    fatbins = sum(file.stat().st_size for file in folder.glob("*.fatbin"))
+    print(f"cold, {title}: {mine:.2f} s, nvcc {nvcc:.2f} s: {nvcc / mine:.2f}x faster ({mine / nvcc:.2f}x its time)")
+    print(f"  size {size:,} B, fatbins {fatbins:,} B: {size / fatbins:.2f}x", flush=True)
+
+
+def unchanged(root: Path, cores: int) -> None:
+    folder = project(root / "unchanged", small_files(25), FOUR)
+    ours(folder, cores, cold=True)
+    mine, click = medians(
+        21, lambda: ours(folder, cores, cold=False)[0], lambda: measure(sys.executable, "-c", "import click")[0]
+    )
+    print(f"nothing changed, 100 images: {mine * 1e3:.0f} ms, import click {click * 1e3:.0f} ms: {mine / click:.2f}x")
+
+
+def growth(root: Path, cores: int) -> None:
+    folders = [project(root / f"growth{count}", small_files(count), FOUR) for count in (25, 250)]
+    few, many = ([ours(folder, cores, cold=is_cold) for is_cold in (True, False)] for folder in folders)
+    for title, small, large in zip(("cold", "nothing changed"), few, many, strict=True):
+        print(
+            f"1,000 images against 100, {title}: {large[0]:.2f} s and {small[0]:.2f} s: {large[0] / small[0]:.1f}x; "
+            f"{large[1] / 1e3:.0f} MB and {small[1] / 1e3:.0f} MB: {large[1] / small[1]:.1f}x"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["small", "variants", "cub", "unchanged", "growth"])
+    parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    cores, rounds = arguments.cores, arguments.rounds
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    os.environ.pop("CUDAAOT_REMOTE_CACHE", None)
+    print(f"CUDA {find_toolkit().version}, {cores} cores, medians of {rounds}")
+    with TemporaryDirectory() as name:
+        root = Path(name)
+        ours(project(root / "first", small_files(1), [90]), cores, cold=True)  # links nvPTXCompiler
+        if "small" in arguments.parts:
+            cold(
+                "24 small files x 4 targets", project(root / "small", small_files(24), FOUR), FOUR, [[]], cores, rounds
+            )
+        if "variants" in arguments.parts:
+            variants = [[f"-DTILE_WIDTH={width}", f"-DPER_THREAD={count}"] for width in WIDTHS for count in COUNTS]
+            folder = project(root / "variants", {"k.cu": GROUPS}, [80, 90], MATRIX)
+            cold("16 cooperative-groups variants x 2 targets", folder, [80, 90], variants, cores, rounds)
+        if "cub" in arguments.parts:
+            cold("one CUB file x 4 targets", project(root / "cub", {"k.cu": SORT}, FOUR), FOUR, [[]], cores, rounds)
+        if "unchanged" in arguments.parts:
+            unchanged(root, cores)
+        if "growth" in arguments.parts:
+            growth(root, cores)
+
+
+if __name__ == "__main__":
+    main()
