@@ -1,0 +1,70 @@
+"""`cudaaot export`"""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from cudaaot.cli.output import counted, echo_json, json_option, printable
+from cudaaot.errors import TargetError
+from cudaaot.export.formats import Format, export
+from cudaaot.targets import Target
+
+_MOST_NAMED = 5
+
+
+def _parse_targets(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Target]:
+    if not values:
+        return []
+    from cudaaot.builder.build import resolve_targets
+
+    try:
+        return resolve_targets(values)
+    except TargetError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@click.argument("package", type=click.Path(path_type=Path))
+@click.option("--format", "format_", type=click.Choice(get_args(Format)), required=True, help="What to write.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="dist",
+    metavar="DIR",
+    help="Write into this folder. [default: dist]",
+)
+@click.option(
+    "--target",
+    "targets",
+    metavar="SM",
+    multiple=True,
+    callback=_parse_targets,
+    help="Keep only the images that serve this SM, or 'native'. Repeatable.",
+)
+@click.option("--requires", metavar="REQUIREMENT", multiple=True, help="Make the wheel depend on this. Repeatable.")
+@json_option
+def command(
+    package: Path, format_: Format, output: Path, targets: list[Target], requires: tuple[str, ...], as_json: bool
+) -> None:
+    """Write a package as a wheel, or in another format.
+
+    \b
+    wheel    the Python package, ready for pip
+    python   an importable package, with a typed name for each kernel
+    fatbin   a fatbin for each source, for programs in C or C++
+    cubin    each image as a .cubin or .ptx file
+    package  a smaller package, with --target
+    """
+    if requires and format_ != "wheel":
+        raise click.UsageError("--requires is only for --format wheel")
+    files, skipped = export(package, format_, output, targets, requires)
+    if skipped:
+        listed = ", ".join([*skipped[:_MOST_NAMED], *["..."] * (len(skipped) > _MOST_NAMED)])
+        note = f"warning: left out {counted(len(skipped), 'kernel')} with no image for these targets: {listed}"
+        click.echo(printable(note), err=True)
+    if as_json:
+        echo_json({"files": list(map(str, files)), "skipped": skipped})
+    else:
+        click.echo("\n".join(printable(str(path)) for path in files))

@@ -1,0 +1,139 @@
+"""C++ types as Python annotations that allow what a launch accepts.
+
+Text from the package appears only inside `ascii()`, which makes a string literal of anything.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from cudaaot.export import names
+from cudaaot.signature import Field, Type
+
+# NumPy may not be installed, so its types are described by what they have.
+PRELUDE = """\
+_T = _t.TypeVar("_T", covariant=True)
+
+class _CTypesScalar(_t.Protocol[_T]):
+    @property
+    def value(self) -> _T: ...
+
+class _NumPyInteger(_t.Protocol):
+    def __index__(self) -> int: ...
+    def bit_count(self) -> int: ...
+
+class _NumPyFloat(_t.Protocol):
+    def as_integer_ratio(self) -> tuple[int, int]: ...
+
+class _NumPyValue(_t.Protocol):
+    @property
+    def __array_interface__(self) -> _t.Any: ...
+
+class _DLPackArray(_t.Protocol):
+    def __dlpack_device__(self) -> _t.Any: ...
+
+class _CudaArray(_t.Protocol):
+    @property
+    def __cuda_array_interface__(self) -> _t.Any: ...
+
+_Integer: _t.TypeAlias = int | _NumPyInteger | _CTypesScalar[int]
+_Bool: _t.TypeAlias = _Integer | _NumPyValue
+_Real: _t.TypeAlias = float | _NumPyInteger | _NumPyFloat | _CTypesScalar[float]
+_Complex: _t.TypeAlias = complex | _Real | _NumPyValue
+_Pointer: _t.TypeAlias = _DLPackArray | _CudaArray | _cudaaot.View | _Integer | _ctypes.c_void_p | None
+_Raw: _t.TypeAlias = bytes | _NumPyValue | _ctypes.Structure | _ctypes.Union | _ctypes.Array[_t.Any]
+_Extent: _t.TypeAlias = int | _t.Sequence[int]
+"""
+
+_SCALARS = {"bool": "_Bool", "char": "_Integer | bytes", "float": "_Real", "bfloat": "_Real", "complex": "_Complex"}
+_LONGEST_TUPLE = 8  # a longer array's length is checked only at the launch
+
+
+class _Record(NamedTuple):
+    """A struct or union, with the annotations of its members."""
+
+    name: str
+    members: str  # the text of a dict
+    others: str  # the union of the forms that it takes besides a dict
+    shape: tuple[object, ...]
+
+
+class Annotations:
+    """Gives each compound type an alias, so that the text grows with the number of types and not with their depth."""
+
+    def __init__(self) -> None:
+        self._by_identity: dict[int, str] = {}  # to hash a type is to walk all of it
+        self._aliases: dict[str | _Record, str] = {}
+
+    def of(self, type_: Type) -> str:
+        """The type must live as long as this object."""
+        if id(type_) not in self._by_identity:
+            self._by_identity[id(type_)] = self._annotate(type_)
+        return self._by_identity[id(type_)]
+
+    def definitions(self, taken: Collection[str]) -> tuple[list[str], list[str]]:
+        """The lines that define the aliases so far, and the names that they give to structs."""
+        records = [meaning for meaning in self._aliases if isinstance(meaning, _Record)]
+        claims = [names.Claim(record.name, (), record.shape) for record in records]
+        structs = dict(zip(records, names.settle(claims, taken), strict=True))
+        lines = []
+        for meaning, alias in self._aliases.items():
+            if isinstance(meaning, _Record):
+                name = structs[meaning]
+                lines.append(f'{name} = _t.TypedDict("{name}", {meaning.members})')
+                meaning = f"{name} | {meaning.others}"
+            lines.append(f"{alias}: _t.TypeAlias = {meaning}")
+        return lines, list(structs.values())
+
+    def _annotate(self, type_: Type) -> str:
+        match type_.kind:
+            case "scalar":
+                family = (type_.dtype or "").partition("_")[0].rstrip("0123456789")
+                return _SCALARS.get(family, "_Integer")
+            case "pointer":
+                return "_Pointer"
+            case "enum":
+                literal = ", ".join(ascii(name) for name, _ in type_.values)
+                return self._alias(f"_Integer | _enum.Enum | _t.Literal[{literal}]") if literal else "_Integer"
+            case "tensor_map":
+                return "_cudaaot.TensorMap | bytes"
+            case "vector" | "array":
+                return self._alias(self._elements(type_))
+            case "struct" | "union":
+                return self._alias(self._record(type_)) if type_.fields else "tuple[()] | _Raw"
+        if type_.dtype:  # PTX declares an integer, and eight bytes of one may be an address
+            return "_Pointer" if type_.size == 8 else "_Integer"
+        return "object"
+
+    def _alias(self, meaning: str | _Record) -> str:
+        return self._aliases.setdefault(meaning, f"_Type{len(self._aliases)}")
+
+    def _elements(self, type_: Type) -> str:
+        assert type_.element
+        element = self.of(type_.element)
+        items = [element] * type_.count if 0 < type_.count <= _LONGEST_TUPLE else [element, "..."]
+        forms = [f"tuple[{', '.join(items)}]", "list[_t.Any]", "_Raw"]
+        if type_.kind == "vector":
+            forms += [f"_t.Mapping[str, {element}]", *["complex"] * (type_.count == 2)]
+        return " | ".join(forms)
+
+    def _record(self, type_: Type) -> _Record:
+        members = {
+            field.name: f"_t.NotRequired[{self.of(field.type)}]" if overlaps else self.of(field.type)
+            for field, overlaps in _members(type_)
+        }
+        others = "_Raw"
+        if type_.kind == "struct":
+            others = f"tuple[{', '.join(self.of(field.type) for field in type_.fields)}] | _Raw"
+        name = names.identifier(type_.name.removeprefix("const "), "Struct")
+        text = ", ".join(f"{key!a}: {annotation}" for key, annotation in members.items())
+        return _Record(name, f"{{{text}}}", others, (name, *((f.name, f.type.name) for f in type_.fields)))
+
+
+def _members(type_: Type, overlaps: bool = False) -> Iterator[tuple[Field, bool]]:
+    """Those of an anonymous struct or union count as their parent's. A dict gives only one of a union's."""
+    overlaps = overlaps or type_.kind == "union"
+    for field in type_.fields:
+        if field.name:
+            yield field, overlaps
+        else:
+            yield from _members(field.type, overlaps)

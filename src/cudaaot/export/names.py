@@ -1,0 +1,102 @@
+"""Names for Python and for files.
+
+A package may come from anyone, so these names keep only its ASCII letters and digits, and "_".
+"""
+
+import hashlib
+import keyword
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from cudaaot.image import Image, Variant
+from cudaaot.package.lookup import Match
+
+# Generated code needs these built-ins, and its module has a `package` of its own.
+_BUILT_INS = ("AttributeError", "bool", "bytes", "complex", "dict", "float", "int", "list", "object", "str", "tuple")
+RESERVED = frozenset([*keyword.kwlist, *_BUILT_INS, "package"])
+
+_LONGEST = 100
+
+
+class Claim(NamedTuple):
+    """A name that something wants, and what can set it apart from others that want the same."""
+
+    name: str
+    details: Sequence[Sequence[str]]  # groups of words, in the order in which to try them
+    identity: object  # its repr is the same in every export of this thing, and in none of another
+
+
+def words(text: str) -> str:
+    """`ops_pad_half_8` for `ops::pad<__half, 8>`."""
+    spelled = re.sub(r"(?<!\w)-(?=\d)", "minus", text).replace("*", " ptr ")
+    return "_".join(word.lstrip("_") for word in re.findall(r"_*[A-Za-z0-9]\w*", spelled, re.ASCII))
+
+
+def identifier(text: str, fallback: str) -> str:
+    """It never starts with "_", which leaves those names to generated code."""
+    name = words(text)
+    return name if name[:1].isalpha() else f"{fallback}_{name}".removesuffix("_")
+
+
+def settle(claims: Sequence[Claim], reserved: Collection[str] = ()) -> list[str]:
+    """A different name for each claim. None depends on their order, so a reordered manifest swaps no two."""
+    names = [claim.name for claim in claims]
+    for step in range(max((len(claim.details) for claim in claims), default=0)):
+        rivals: dict[str, list[int]] = {}
+        for at, name in enumerate(names):
+            rivals.setdefault(name, []).append(at)
+        for group in (group for group in rivals.values() if len(group) > 1):
+            shared = set.intersection(*(set(claims[at].details[step]) for at in group))
+            for at in group:
+                own = [word for word in claims[at].details[step] if word and word not in shared]
+                names[at] = "_".join([names[at], *own])
+
+    uses = Counter(names)
+    for at, name in enumerate(names):
+        if uses[name] > 1 or len(name) > _LONGEST:
+            digest = hashlib.sha256(ascii(claims[at].identity).encode()).hexdigest()
+            names[at] = f"{name[: _LONGEST - 9]}_{digest[:8]}"
+
+    taken = set(reserved)
+    # The reserved go last, so that `lambda` cannot take the name of a kernel that is called `lambda_`.
+    for at in sorted(range(len(names)), key=lambda at: names[at] in reserved):
+        while names[at] in taken:
+            names[at] += "_"
+        taken.add(names[at])
+    return names
+
+
+def kernel_names(kernels: Sequence[Match]) -> list[str]:
+    claims = []
+    for kernel in kernels:
+        image, info = kernel.holders[0]
+        types = " ".join(param.type.name for param in info.params)
+        details = (_values(kernel.variant), [words(image.module or "")], [_stem(image)], [words(types) or "void"])
+        identity = (kernel.name, kernel.variant, image.module, image.source, info.symbol)
+        claims.append(Claim(identifier(kernel.name, "kernel"), details, identity))
+    return settle(claims, RESERVED)
+
+
+def file_stems(images: Sequence[Image]) -> list[str]:
+    """`module.source`, for images that each differ in module, source or variant."""
+    claims = [
+        Claim(
+            f"{words(image.module or '') or 'module'}.{_stem(image) or 'source'}",
+            (_values(image.variant), words(image.source or "").split("_")),
+            (image.module, image.source, image.variant),
+        )
+        for image in images
+    ]
+    return settle(claims)
+
+
+def _values(variant: Variant) -> list[str]:
+    return [words(f"{key} {value}") for key, value in variant]
+
+
+def _stem(image: Image) -> str:
+    """The sources of a linked module are joined by "+"."""
+    return words(" ".join(PurePosixPath(source).stem for source in (image.source or "").split("+")))

@@ -1,0 +1,63 @@
+"""What an export holds, in whatever format."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cudaaot.export import names
+from cudaaot.export.slimming import images_for
+from cudaaot.image import Image
+from cudaaot.package.lookup import Match, all_kernels
+from cudaaot.package.reader import Archive
+from cudaaot.package.writer import write_package
+from cudaaot.targets import Target
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Things are named in the whole package, so they have the same names whichever targets are kept."""
+
+    path: Path
+    archive: Archive
+    sources: dict[str, list[Image]]  # the images of each source and variant, by the stem of their files
+    kernels: dict[str, Match]  # by Python name
+    skipped: tuple[str, ...]  # kernels that no kept image holds
+    is_whole: bool
+
+    def package(self) -> bytes:
+        """The package, with only the kept images."""
+        if self.is_whole:
+            return self.path.read_bytes()
+        file = io.BytesIO()
+        images = [image for group in self.sources.values() for image in group]
+        write_package(file, self.archive.name, self.archive.version, images, self.archive.frame)
+        return file.getvalue()
+
+
+@contextmanager
+def open_parcel(path: Path, targets: Sequence[Target] = ()) -> Iterator[Parcel]:
+    """With no targets, it keeps all. Every byte is checked first, so that nothing is exported from a damaged file."""
+    with Archive(path) as archive:
+        images = archive.verify()
+        kernels = all_kernels(archive)
+        kept = set(map(id, images_for(archive.label, images, kernels, targets) if targets else images))
+
+        grouped: dict[object, list[Image]] = {}
+        for image in images:
+            grouped.setdefault((image.module, image.source, image.variant), []).append(image)
+        stems = names.file_stems([group[0] for group in grouped.values()])
+        sources = {
+            stem: left
+            for stem, group in zip(stems, grouped.values(), strict=True)
+            if (left := [image for image in group if id(image) in kept])
+        }
+
+        named, skipped = {}, []
+        for name, kernel in zip(names.kernel_names(kernels), kernels, strict=True):
+            if holders := tuple(holder for holder in kernel.holders if id(holder[0]) in kept):
+                named[name] = replace(kernel, holders=holders)
+            else:
+                skipped.append(kernel.label)
+        yield Parcel(path, archive, sources, named, tuple(skipped), len(kept) == len(images))

@@ -1,0 +1,1 @@
+__global__ void only_on_hopper(int* out) { *out = 90; }

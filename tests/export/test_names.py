@@ -1,0 +1,61 @@
+import keyword
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import FLOAT, INT, image, kernel, package
+
+from cudaaot.export import names
+from cudaaot.package.lookup import all_kernels
+from cudaaot.package.reader import Archive
+
+
+def named(*images):
+    kernels = all_kernels(Archive(package(*images)))
+    return dict(zip(names.kernel_names(kernels), (match.holders[0][1].symbol for match in kernels), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("cpp", "python"),
+    [
+        ("add_", "add_"),
+        ("add__kernel", "add__kernel"),
+        ("ops::pad<__half, 8>", "ops_pad_half_8"),
+        ("copy<float const*, true>", "copy_float_const_ptr_true"),
+        ("class", "class_"),
+        ("2d-blur", "kernel_2d_blur"),
+        ("$$", "kernel"),
+    ],
+)
+def test_a_kernel_is_named_by_the_words_of_its_cpp_name(cpp, python):
+    assert list(named(image("sm_90", kernel(cpp)))) == [python]
+
+
+def test_namesakes_are_told_apart_by_what_differs():
+    assert list(
+        named(
+            image("sm_90", kernel("scan"), module="fast"),
+            image("sm_90", kernel("scan"), module="exact"),
+            image("sm_90", kernel("sort"), source="gpu/radix.cu"),
+            image("sm_90", kernel("sort"), source="gpu/merge.cu"),
+            image("sm_90", kernel("put", INT), kernel("put", FLOAT), kernel("put")),
+        )
+    ) == ["scan_fast", "scan_exact", "sort_radix", "sort_merge", "put_int", "put_float", "put_void"]
+
+
+def test_reordering_a_package_changes_no_name():
+    long = "gemm<" + "cute::C<128>, " * 20
+    kernels = [kernel(name) for name in ("a::b", "a_b", f"{long}float>", f"{long}double>", "in", "in_")]
+    forward = named(image("sm_90", *kernels))
+    assert forward == named(image("sm_90", *reversed(kernels)))
+    assert len(forward) == len(kernels) and max(map(len, forward)) == 100
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.text("a1_:<-* \n'é") | st.sampled_from(["if", "if_", "package"]), max_size=8))
+def test_any_texts_get_distinct_public_identifiers(texts):
+    claims = [names.Claim(names.identifier(text, "kernel"), (), text) for text in texts]
+    settled = names.settle(claims, names.RESERVED)
+    assert len(set(settled)) == len(texts)
+    for name in settled:
+        assert name.isidentifier() and name.isascii() and not keyword.iskeyword(name) and name[0] != "_"
