@@ -104,6 +104,12 @@ def test_one_header_under_two_names_is_included_once(tmp_path):
     ).package.exists()
 
 
+def test_a_linked_header_includes_what_is_beside_the_link(tmp_path):
+    write_project(tmp_path, {"store/a.h": '#include "b.h"', "inc/b.h": FILL, "store/b.h": "#error the wrong one"})
+    (tmp_path / "inc/a.h").symlink_to("../store/a.h")
+    assert build(tmp_path, '#include "inc/a.h"').package.exists()
+
+
 def test_a_new_cccl_rebuilds_only_its_users(tmp_path, monkeypatch, own_cache):
     toolkit = tmp_path / "toolkit"
     write_project(toolkit, {"include/cub/version.cuh": "", "include/crt/.keep": "", "include/cuda_fp16.h": ""})

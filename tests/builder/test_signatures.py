@@ -1,5 +1,8 @@
 import pytest
-from building import build, images, kernels, needs_nvcc
+from building import build, code, images, kernels, needs_nvcc
+
+import cudaaot
+from cudaaot.binary.cubin import read_cubin
 
 SOURCE = """
     #include <cuda.h>
@@ -102,6 +105,14 @@ def test_variables_have_types(built):
     assert (settings.space, settings.size, settings.type.name) == ("constant", 144, "Config[2]")
 
 
+def test_the_offsets_are_each_cubins_own(tmp_path):
+    source = "struct alignas(64) Wide { char c[128]; };\n__global__ void k(int n, const __grid_constant__ Wide w) {}"
+    result = build(tmp_path, source, defaults="targets = [80, 90, 120]")
+    for image, cubin in zip(images(result), code(result), strict=True):
+        assert image.kernels[0].signature == "k(int n, const Wide w)"
+        assert image.kernels[0].params[1].offset == read_cubin(cubin).kernels[0].params[1].offset
+
+
 def test_each_target_has_its_own_signature_when_the_source_tests_the_arch(tmp_path):
     source = """
         #if __CUDA_ARCH__ >= 900
@@ -135,6 +146,7 @@ def test_a_source_that_cannot_be_outlined_is_compiled_whole(tmp_path):
     """
     result = build(tmp_path, source + "\n#define OPEN {\nnamespace n OPEN }")
     assert {kernel.signature for kernel in kernels(result).values()} == {"k(float* x)", "other(After after)"}
+    assert cudaaot.build(tmp_path).reasons == {}
 
 
 def test_a_source_that_fails_with_debug_information_still_builds(tmp_path):

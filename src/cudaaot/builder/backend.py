@@ -7,7 +7,7 @@ from pathlib import Path
 from cudaaot.binary.cubin import read_cubin
 from cudaaot.binary.ptx import read_ptx
 from cudaaot.builder.frontend import Compiled, Refused, check_text, compile_source
-from cudaaot.builder.job import Job, Output
+from cudaaot.builder.job import Job, Output, with_params_of
 from cudaaot.builder.places import OUTSIDE
 from cudaaot.builder.project import CUDA_SUFFIXES
 from cudaaot.builder.stage import Stage
@@ -56,14 +56,16 @@ def build_image(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Outpu
         warnings.append(log.strip())
 
     image = _read(name, code)
-    spills, params = diagnostics.spill_bytes(log), {kernel.symbol: kernel.params for kernel in declared}
+    spills, declarations = diagnostics.spill_bytes(log), {kernel.symbol: kernel for kernel in declared}
     target = image.target if form == "cubin" and not job.link else job.target
     kernels = tuple(
         replace(
-            k, target=target, params=params.get(k.symbol, k.params), spill_bytes=spills.get(k.symbol, k.spill_bytes)
+            with_params_of(kernel, declarations.get(kernel.symbol)),
+            target=target,
+            spill_bytes=spills.get(kernel.symbol, kernel.spill_bytes),
         )
-        for k in image.kernels
-        if not _NOT_THE_USERS.fullmatch(k.name)
+        for kernel in image.kernels
+        if not _NOT_THE_USERS.fullmatch(kernel.name)
     )
     image = replace(
         image,

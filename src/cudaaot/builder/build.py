@@ -128,7 +128,7 @@ def build_project(project: Project, settings: Settings, progress: Progress) -> B
 def _build_with(
     tools: Tools, project: Project, cache: Cache, memo: Memo, settings: Settings, progress: Progress
 ) -> Built:
-    scanner = Scanner(memo, tools.system)
+    scanner = Scanner(memo, tools.system, os.path.abspath(project.manifest.parent))
     units = plan_units(project, tools, scanner)
     executor = Executor(tools, scanner, cache if settings.cache else None, progress, settings)
     with closing(executor):

@@ -10,7 +10,7 @@ from cudaaot.builder.scanner import Scanner
 from cudaaot.builder.table import suggestion
 from cudaaot.errors import ManifestError
 from cudaaot.image import Alias, Image, KernelInfo
-from cudaaot.package.names import canonical
+from cudaaot.package.names import canonical, stem
 
 
 def collect_images(
@@ -58,13 +58,16 @@ def _listed(unit: Unit, output: Output) -> Iterator[tuple[str, Alias, KernelInfo
     if not unit.filled.kernels:
         return
     by_symbol = {kernel.symbol: kernel for kernel in output.image.kernels}
+    by_stem: dict[str, list[tuple[str, KernelInfo]]] = {}
+    for kernel in output.image.kernels:
+        name = canonical(kernel.name)
+        by_stem.setdefault(stem(name), []).append((name, kernel))
     for entry, alias in unit.filled.kernels:
-        if kernel := by_symbol.get(output.symbols.get(entry, entry)):
-            yield entry, alias, kernel
+        if (symbol := output.symbols.get(entry, entry)) in by_symbol:
+            yield entry, alias, by_symbol[symbol]
             continue
         wanted = canonical(entry)
-        for kernel in output.image.kernels:
-            name = canonical(kernel.name)
+        for name, kernel in by_stem.get(stem(wanted), ()):
             if any(f"::{spelling}".endswith(f"::{wanted}") for spelling in (name, name.partition("<")[0])):
                 yield entry, alias, kernel
 

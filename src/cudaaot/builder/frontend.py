@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from cudaaot.builder import precompiled
 from cudaaot.builder.job import Failure, Job
+from cudaaot.builder.places import OUTSIDE
 from cudaaot.builder.stage import Stage
 from cudaaot.builder.text import clean_text
 from cudaaot.builder.tools import PRELUDE, STAND_INS, Tools, host_compiler
@@ -16,8 +17,8 @@ from cudaaot.toolchain import cxx_text, diagnostics, nvcc, nvrtc
 from cudaaot.toolchain.result import Result
 
 _REDECLARED = re.compile(rf'"(\w+)"[^\n]*declared at line \d+ of[^\n]*{re.escape(PRELUDE)}')
-# libcu++ defines INT_MAX and its kin again, with the same values. A source may too, as under nvcc it may.
-_REDEFINED = re.compile(rf".*#47-D.*{re.escape(STAND_INS)}")
+# Warnings that nvcc would not give: it takes CCCL as system headers, and has no stand-ins to redefine a macro of.
+_UNWANTED = re.compile(rf"(\./)?{re.escape(OUTSIDE)}/cccl/[^:]*: warning|.*#47-D.*{re.escape(STAND_INS)}")
 _DATED = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
 
 
@@ -140,7 +141,7 @@ def _instantiating(job: Job, compiler: str, stage: Stage, attempt: Callable[[Seq
     while True:
         result = attempt(kernels)
         log = stage.relative(result.log)
-        messages = [message for message in diagnostics.split(log) if not _REDEFINED.match(message)]
+        messages = [message for message in diagnostics.split(log) if not _UNWANTED.match(message)]
         if result.code is not None:
             return Compiled(result.code, compiler, messages, dict(result.symbols), rejected)
         wrong = diagnostics.rejected_expressions(log, kernels)

@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from cudaaot.image import Image
+from cudaaot.image import Image, KernelInfo
 from cudaaot.package import metadata
 from cudaaot.targets import Target
 from cudaaot.toolchain.options import Options
@@ -88,3 +89,15 @@ class Failure(NamedTuple):
 
 
 Outcome = Output | Failure
+
+
+def with_params_of(kernel: KernelInfo, declared: KernelInfo | None) -> KernelInfo:
+    """The kernel with the parameters' names and types from a source that knows more of them.
+
+    The offsets stay the image's own, since those of an over-aligned parameter differ by target.
+    """
+    if declared is None:
+        return kernel
+    pairs = zip(declared.params, kernel.params, strict=True)
+    params = tuple(new if new.offset == own.offset else replace(new, offset=own.offset) for new, own in pairs)
+    return replace(kernel, params=params)

@@ -10,6 +10,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from cudaaot.builder.job import Tree
@@ -44,13 +45,15 @@ class Facts(NamedTuple):
 class Scanner:
     """Reads each file at most once in a build, so that every job sees one state of it."""
 
-    def __init__(self, memo: Memo, system: Sequence[Place]) -> None:
+    def __init__(self, memo: Memo, system: Sequence[Place], root: str = ".") -> None:
+        self._root = Place(".", root)
         self._memo = memo
         self._system = tuple(system)
         self._system_names = tuple(f"{folder.name}/" for folder in system)
         self._facts: dict[str, Facts | None] = {}
         self._edges: dict[object, list[Place]] = {}
         self._searches: dict[object, list[Place]] = {}
+        self._real_folder = cache(os.path.realpath)
         self._contents: dict[str, bytes] = {}
         self._paths: dict[str, str] = {}  # by digest
         self.read: set[str] = set()  # the path of every file in a tree
@@ -73,11 +76,10 @@ class Scanner:
     ) -> Tree:
         """All that `sources` may read, with the headers in `forced`. `values` are those of the defines."""
         search = (*include, *self._system)
-        root = Place(".", os.path.normpath(os.path.join(sources[0].path, os.path.relpath(".", sources[0].name))))
         found: dict[str, tuple[Place, Facts]] = {}
         waiting = list(sources)
         for header in forced:
-            waiting += self._resolve(header, (root, *map(_folder, sources)), search, every=True)
+            waiting += self._resolve(header, (self._root, *map(_folder, sources)), search, every=True)
         computing: list[Place] = []
         guesses = {value for value in values if re.fullmatch(r'".+"|<.+>', value)}
         while waiting:
@@ -128,9 +130,13 @@ class Scanner:
             files.append((name, facts.digest))
             tests_arch |= facts.tests_arch and not name.startswith(f"{OUTSIDE}/packages/")
             # Two names for one file must stay one file, or `#pragma once` would let it in twice.
-            if (twin := first_name.setdefault(place.path, name)) != name:
+            if (twin := first_name.setdefault(self._real(place.path), name)) != name:
                 links.append((name, twin))
         return Tree.of(files, links, system, tests_arch)
+
+    def _real(self, path: str) -> str:
+        folder, file = os.path.split(path)
+        return os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folder(folder), file)
 
     def _is_system(self, place: Place) -> bool:
         return place.name.startswith(self._system_names) or os.path.isabs(place.name)
@@ -151,9 +157,8 @@ class Scanner:
             matches = self._searches[key] = []
             for folder in folders:
                 name = os.path.normpath(os.path.join(folder.name, header[1:-1]))
-                place = Place(name, os.path.join(folder.path, header[1:-1]))
-                if not self._is_system(place):
-                    place = Place(name, os.path.realpath(place.path))
+                inside, file = os.path.split(os.path.join(folder.path, header[1:-1]))
+                place = Place(name, os.path.join(self._real_folder(inside), file))
                 if self._facts_of(place):
                     matches.append(place)
                     # nvcc has no stand-ins, and goes on to the header that one stands in for.

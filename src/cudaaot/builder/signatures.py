@@ -29,7 +29,12 @@ def read_signatures(job: Job, tools: Tools, stage: Stage, precompile: bool) -> O
     for name in job.sources:
         if not name.lower().endswith(CUDA_SUFFIXES):
             continue
-        compiled = compile_source(job, name, tools, stage, precompile=precompile, lto=False)
+        try:
+            compiled = compile_source(job, name, tools, stage, precompile=precompile, lto=False)
+        except Refused as refusal:
+            if job.product != "outline" or refusal.failure.absent_header:
+                raise
+            continue  # a result that lacks kernels is cached, and leads straight to the whole compile next time
         compilers.add(compiled.compiler)
         relies_on.update(compiled.relies_on)
         ptx = read_ptx(compiled.code)
