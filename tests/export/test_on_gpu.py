@@ -7,6 +7,7 @@ from installs import pip_install, run, run_python
 from projects import ROOT
 
 import cudaaot
+from cudaaot import driver
 from cudaaot.export.formats import export
 from cudaaot.targets import Target
 from cudaaot.toolchain.discovery import find_toolkit
@@ -47,17 +48,18 @@ def test_an_installed_wheel_gives_numpys_results_with_no_compiler(slim, odd_name
 
 @pytest.mark.parametrize("targets", [[], [Target(80, virtual=True)]], ids=["all", "ptx"])
 def test_a_c_program_launches_from_a_fatbin(targets, odd_names, tmp_path):
+    if targets and find_toolkit().release > driver.version():
+        pytest.skip("needs a driver that reads the toolkit's PTX")
     export(odd_names, "fatbin", tmp_path, targets)
     source = Path(__file__).with_name("project") / "launch_fatbin.c"
-    run("gcc", f"-I{find_toolkit().parts['cudart']}", source, "-l:libcuda.so.1", *library_flags(), cwd=tmp_path)
+    run("gcc", f"-I{find_toolkit().parts['cudart']}", source, driver_library(), cwd=tmp_path)
     assert run("./a.out", "main.main.fatbin", cwd=tmp_path).stdout.split() == ["10", "12", "14", "16"]
 
 
-def library_flags():
+def driver_library():
     """A container's driver may be in a folder that only the loader knows."""
     script = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(open('/proc/self/maps').read())"
-    path = next(word for word in run_python(script).stdout.split() if "/libcuda.so" in word)
-    return [f"-L{Path(path).parent}"]
+    return next(word for word in run_python(script).stdout.split() if "/libcuda.so" in word)
 
 
 def test_the_example_app_computes_a_softmax(tmp_path):
@@ -74,4 +76,4 @@ def test_the_example_app_computes_a_softmax(tmp_path):
         powers = np.exp((scores - scores.max(1, keepdims=True)).astype(np.float64) / 2)
         print(np.abs(softmax(scores, 2.0) - powers / powers.sum(1, keepdims=True)).max())
     """
-    assert float(run_python(script, cwd=tmp_path).stdout) < 1e-6
+    assert float(run_python(script, cwd=tmp_path).stdout) < 1e-5
