@@ -55,7 +55,7 @@ def test_parameters_are_what_the_ptx_declares():
         ("factor", "scalar", "float32", 4),
         ("bias", "scalar", "float64", 8),
     ]
-    assert params[0].type.element.align == 16
+    assert (params[0].type.element.kind, params[0].type.element.align) == ("untyped", 16)
 
 
 def test_what_is_only_declared_is_not_listed():

@@ -204,8 +204,8 @@ def _param_type(declaration: str) -> Type:
     width *= lanes
     align = max(1, _number(tokens[tokens.index(".align") + 1])) if ".align" in tokens[:-1] else None
     if ".ptr" in tokens:
-        # After .ptr, .align describes what is pointed to.
-        return Type("void*", "pointer", width, width, element=Type("void", "void", 0, align or 1))
+        # After .ptr, .align describes what is pointed to. PTX says nothing else of that, not even whether it is const.
+        return Type("void*", "pointer", width, width, element=Type("void", "untyped", 0, align or 1))
     align = max(align or 1, width)
     if "[" in tokens or lanes > 1:
         return untyped(width * _length(tokens), align)
