@@ -84,12 +84,12 @@ def _launcher() -> Check:
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         needs.append("Python's headers (python3-dev)")
     first = f"install {' and '.join(needs)}, then " if needs else ""
-    return Check(
-        "launcher",
-        "warning",
-        "the C launcher was not built, which takes a C compiler, so launches go through Python and are slower; "
-        f"{first}install cudaaot again with pip's --force-reinstall --no-deps --no-cache-dir",
-    )
+    fix = f"{first}install cudaaot again with pip's --force-reinstall --no-deps --no-cache-dir"
+    if built := next(Path(launcher.__file__).parent.glob("_launcher*.so"), None):
+        problem = f"the C launcher ({built.name}) does not load in this Python"
+    else:
+        problem = "the C launcher was not built, which takes a C compiler"
+    return Check("launcher", "warning", f"{problem}, so launches go through Python and are slower; {fix}")
 
 
 def _versions(toolkit: Toolkit) -> Iterator[Check]:

@@ -1,6 +1,7 @@
 """The hatchling build hook, which compiles an app's kernels into a Python package within it."""
 
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,43 +22,26 @@ class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if self.target_name == "sdist":
             return
-        try:
-            written = self._generate()
-        except (Error, OSError) as error:
-            self._abort(error)
-            return
+        from cudaaot.builder.build import build
+        from cudaaot.export.formats import write_python
+        from cudaaot.export.parcel import open_parcel
+
+        with self._reporting(), TemporaryDirectory(prefix="cudaaot-") as folder:
+            manifest, home = self._settings()
+            result = build(manifest, output=Path(folder, "package.cudaaot"))
+            for message in result.messages:
+                self.app.display_warning(message)
+            with open_parcel(result.package) as parcel:
+                written = write_python(parcel, home)
         # An editable install reads them where they are. A wheel must have them even though git ignores them.
         if version != "editable":
             build_data["force_include"].update({str(path): str(path.relative_to(self.root)) for path in written})
 
     def clean(self, versions: list[str]) -> None:
-        from cudaaot.export import python
+        from cudaaot.export.python import remove_generated
 
-        try:
-            _, home = self._settings()
-        except Error as error:
-            self._abort(error)
-            return
-        if python.is_generated(home):
-            for name in python.FILES:
-                (home / name).unlink(missing_ok=True)
-            shutil.rmtree(home / "__pycache__", ignore_errors=True)
-            if not any(home.iterdir()):
-                home.rmdir()
-
-    def _generate(self) -> list[Path]:
-        from cudaaot.builder.build import build
-        from cudaaot.cli.output import printable
-        from cudaaot.export.formats import write_python
-        from cudaaot.export.parcel import open_parcel
-
-        manifest, home = self._settings()
-        with TemporaryDirectory(prefix="cudaaot-") as folder:
-            result = build(manifest, output=Path(folder, "package.cudaaot"))
-            for message in result.messages:
-                self.app.display_warning(printable(message, lines=True))
-            with open_parcel(result.package) as parcel:
-                return write_python(parcel, home)
+        with self._reporting():
+            remove_generated(self._settings()[1])
 
     def _settings(self) -> tuple[Path, Path]:
         """The manifest, and the folder of the generated package."""
@@ -70,10 +54,13 @@ class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
             raise table.error('needs a folder in the project that Python can import, like output = "src/app/kernels"')
         return Path(self.root, table.get("manifest", str) or ""), Path(self.root, output)
 
-    def _abort(self, error: Exception) -> None:
-        from cudaaot.cli.output import printable
-
-        self.app.abort(f"cudaaot: error: {printable(str(error), lines=True)}")
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Hatchling would show a traceback."""
+        try:
+            yield
+        except (Error, OSError) as error:
+            self.app.abort(f"cudaaot: error: {error}")
 
 
 @hookimpl

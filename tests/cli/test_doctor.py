@@ -2,6 +2,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import standin
@@ -114,3 +115,10 @@ def test_a_cache_that_cannot_be_written_is_reported(monkeypatch, nothing_compile
     monkeypatch.setenv("CUDAAOT_CACHE_DIR", f"{os.devnull}/cache")
     _, checks = diagnose_with(monkeypatch, find_toolkit())
     assert checks["cache"] == ("warning", f"cannot write in {os.devnull}/cache: Not a directory; set CUDAAOT_CACHE_DIR")
+
+
+def test_a_launcher_that_was_built_for_another_python_is_named(monkeypatch, nothing_compiled, tmp_path):
+    (tmp_path / "_launcher.cpython-39-x86_64-linux-gnu.so").touch()
+    monkeypatch.setattr(doctor, "launcher", SimpleNamespace(available=False, __file__=tmp_path / "launcher.py"))
+    status, detail = diagnose_with(monkeypatch, find_toolkit())[1]["launcher"]
+    assert status == "warning" and "cpython-39" in detail and "--force-reinstall" in detail

@@ -77,6 +77,13 @@ def test_deeply_nested_types_give_a_small_stub(tmp_path):
     assert (tmp_path / "demo/__init__.pyi").stat().st_size < 20_000
 
 
+def test_anonymous_members_that_multiply_are_refused(tmp_path):
+    shared = Type("", "struct", 4, 4, fields=(Field("x" * 100_000, INT, 0),))
+    structs = [Type(f"s{number}", "struct", 4, 4, fields=(Field("", shared, 0),)) for number in range(100)]
+    with pytest.raises(cudaaot.PackageError, match="anonymous members"):
+        export(saved(tmp_path / "k.cudaaot", package(image("sm_90", kernel("k", *structs)))), "python", tmp_path)
+
+
 @pytest.mark.parametrize("format_", get_args(Format))
 def test_nothing_is_exported_from_a_damaged_package(format_, odd_names, tmp_path):
     data = bytearray(odd_names.read_bytes())

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from samples import FLOAT, INT, image, kernel, package
 
 from cudaaot.export import names
+from cudaaot.export.stub import stub
 from cudaaot.package.lookup import all_kernels
 from cudaaot.package.reader import Archive
+from cudaaot.signature import Field, Type
 
 
 def named(*images):
@@ -24,6 +26,7 @@ def named(*images):
         ("copy<float const*, true>", "copy_float_const_ptr_true"),
         ("class", "class_"),
         ("2d-blur", "kernel_2d_blur"),
+        ("données", "donnees"),
         ("$$", "kernel"),
     ],
 )
@@ -49,6 +52,15 @@ def test_reordering_a_package_changes_no_name():
     forward = named(image("sm_90", *kernels))
     assert forward == named(image("sm_90", *reversed(kernels)))
     assert len(forward) == len(kernels) and max(map(len, forward)) == 100
+
+
+def test_structs_that_share_a_name_with_each_other_or_a_kernel_get_their_own():
+    def struct(name, member):
+        return Type(name, "struct", 4, 4, fields=(Field("value", member, 0),))
+
+    made = image("sm_90", kernel("Tile", struct("Tile", INT)), kernel("k", struct("P", INT), struct("P", FLOAT)))
+    _, structs = stub({match.name: match for match in all_kernels(Archive(package(made)))})
+    assert structs[0] == "Tile_" and len(set(structs)) == 3
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -3,9 +3,11 @@
 Text from the package appears only inside `ascii()`, which makes a string literal of anything.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from cudaaot.binary import limits
 from cudaaot.export import names
 from cudaaot.signature import Field, Type
 
@@ -46,6 +48,8 @@ _Extent: _t.TypeAlias = int | _t.Sequence[int]
 
 _SCALARS = {"bool": "_Bool", "char": "_Integer | bytes", "float": "_Real", "bfloat": "_Real", "complex": "_Complex"}
 _LONGEST_TUPLE = 8  # a longer array's length is checked only at the launch
+# Many structs can share one anonymous member, whose names are then spelled out for each of them.
+_MOST_ANONYMOUS_BYTES = 5_000_000
 
 
 class _Record(NamedTuple):
@@ -54,7 +58,7 @@ class _Record(NamedTuple):
     name: str
     members: str  # the text of a dict
     others: str  # the union of the forms that it takes besides a dict
-    shape: tuple[object, ...]
+    shape: tuple[object, ...]  # what tells it from a namesake, in terms that do not depend on the other types
 
 
 class Annotations:
@@ -63,6 +67,7 @@ class Annotations:
     def __init__(self) -> None:
         self._by_identity: dict[int, str] = {}  # to hash a type is to walk all of it
         self._aliases: dict[str | _Record, str] = {}
+        self._anonymous_bytes = 0
 
     def of(self, type_: Type) -> str:
         """The type must live as long as this object."""
@@ -73,7 +78,11 @@ class Annotations:
     def definitions(self, taken: Collection[str]) -> tuple[list[str], list[str]]:
         """The lines that define the aliases so far, and the names that they give to structs."""
         records = [meaning for meaning in self._aliases if isinstance(meaning, _Record)]
-        claims = [names.Claim(record.name, (), record.shape) for record in records]
+        alike: Counter[object] = Counter()  # structs may differ only in what their members' types hold
+        claims = []
+        for record in records:
+            alike[record.shape] += 1
+            claims.append(names.Claim(record.name, (), (record.shape, alike[record.shape])))
         structs = dict(zip(records, names.settle(claims, taken), strict=True))
         lines = []
         for meaning, alias in self._aliases.items():
@@ -119,21 +128,23 @@ class Annotations:
     def _record(self, type_: Type) -> _Record:
         members = {
             field.name: f"_t.NotRequired[{self.of(field.type)}]" if overlaps else self.of(field.type)
-            for field, overlaps in _members(type_)
+            for field, overlaps in self._members(type_)
         }
         others = "_Raw"
         if type_.kind == "struct":
             others = f"tuple[{', '.join(self.of(field.type) for field in type_.fields)}] | _Raw"
         name = names.identifier(type_.name.removeprefix("const "), "Struct")
         text = ", ".join(f"{key!a}: {annotation}" for key, annotation in members.items())
-        return _Record(name, f"{{{text}}}", others, (name, *((f.name, f.type.name) for f in type_.fields)))
+        return _Record(name, f"{{{text}}}", others, (name, *((f.name, f.type.size) for f in type_.fields)))
 
-
-def _members(type_: Type, overlaps: bool = False) -> Iterator[tuple[Field, bool]]:
-    """Those of an anonymous struct or union count as their parent's. A dict gives only one of a union's."""
-    overlaps = overlaps or type_.kind == "union"
-    for field in type_.fields:
-        if field.name:
-            yield field, overlaps
-        else:
-            yield from _members(field.type, overlaps)
+    def _members(self, type_: Type) -> Iterator[tuple[Field, bool]]:
+        """Each with whether it overlaps another. Those of an anonymous struct or union count as their parent's."""
+        pending = [(field, type_.kind == "union") for field in reversed(type_.fields)]
+        while pending:
+            field, overlaps = pending.pop()
+            if field.name:
+                yield field, overlaps
+                continue
+            pending += [(inner, overlaps or field.type.kind == "union") for inner in reversed(field.type.fields)]
+            self._anonymous_bytes += sum(len(inner.name) + 10 for inner in field.type.fields)
+            limits.check("the size of the anonymous members of structs", self._anonymous_bytes, _MOST_ANONYMOUS_BYTES)

@@ -1,5 +1,6 @@
 """Writing a package in another format."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -55,7 +56,9 @@ def write_python(parcel: Parcel, home: Path) -> list[Path]:
 
 
 def _package_name(parcel: Parcel, targets: Sequence[Target]) -> str:
-    name = names.words(parcel.archive.name)[:100] or "kernels"
+    name = parcel.archive.name
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+        name = names.words(name)[: names.LONGEST] or "kernels"
     return ".".join([name, *map(str, sorted(set(targets), key=lambda target: target.order)), "cudaaot"])
 
 

@@ -6,6 +6,7 @@ A package may come from anyone, so these names keep only its ASCII letters and d
 import hashlib
 import keyword
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
@@ -18,7 +19,9 @@ from cudaaot.package.lookup import Match
 _BUILT_INS = ("AttributeError", "bool", "bytes", "complex", "dict", "float", "int", "list", "object", "str", "tuple")
 RESERVED = frozenset([*keyword.kwlist, *_BUILT_INS, "package"])
 
-_LONGEST = 100
+LONGEST = 100
+# One long text can be shared by thousands of kernels, so no more of it is read than could end up in a name.
+_MOST_READ = 5 * LONGEST
 
 
 class Claim(NamedTuple):
@@ -31,8 +34,9 @@ class Claim(NamedTuple):
 
 def words(text: str) -> str:
     """`ops_pad_half_8` for `ops::pad<__half, 8>`."""
-    spelled = re.sub(r"(?<!\w)-(?=\d)", "minus", text).replace("*", " ptr ")
-    return "_".join(word.lstrip("_") for word in re.findall(r"_*[A-Za-z0-9]\w*", spelled, re.ASCII))
+    plain = unicodedata.normalize("NFKD", text[:_MOST_READ]).encode("ascii", "ignore").decode()  # "é" is "e"
+    spelled = re.sub(r"(?<!\w)-(?=\d)", "minus", plain).replace("*", " ptr ")
+    return "_".join(word.lstrip("_") for word in re.findall(r"_*[A-Za-z0-9]\w*", spelled))
 
 
 def identifier(text: str, fallback: str) -> str:
@@ -56,9 +60,9 @@ def settle(claims: Sequence[Claim], reserved: Collection[str] = ()) -> list[str]
 
     uses = Counter(names)
     for at, name in enumerate(names):
-        if uses[name] > 1 or len(name) > _LONGEST:
+        if uses[name] > 1 or len(name) > LONGEST:
             digest = hashlib.sha256(ascii(claims[at].identity).encode()).hexdigest()
-            names[at] = f"{name[: _LONGEST - 9]}_{digest[:8]}"
+            names[at] = f"{name[: LONGEST - 9]}_{digest[:8]}"
 
     taken = set(reserved)
     # The reserved go last, so that `lambda` cannot take the name of a kernel that is called `lambda_`.
@@ -73,7 +77,7 @@ def kernel_names(kernels: Sequence[Match]) -> list[str]:
     claims = []
     for kernel in kernels:
         image, info = kernel.holders[0]
-        types = " ".join(param.type.name for param in info.params)
+        types = " ".join(param.type.name[:_MOST_READ] for param in info.params[:LONGEST])
         details = (_values(kernel.variant), [words(image.module or "")], [_stem(image)], [words(types) or "void"])
         identity = (kernel.name, kernel.variant, image.module, image.source, info.symbol)
         claims.append(Claim(identifier(kernel.name, "kernel"), details, identity))
@@ -99,4 +103,5 @@ def _values(variant: Variant) -> list[str]:
 
 def _stem(image: Image) -> str:
     """The sources of a linked module are joined by "+"."""
-    return words(" ".join(PurePosixPath(source).stem for source in (image.source or "").split("+")))
+    sources = (image.source or "")[-_MOST_READ:].split("+")
+    return words(" ".join(PurePosixPath(source).stem for source in sources))

@@ -67,7 +67,7 @@ def _signature(params: Sequence[Param], annotations: Annotations) -> _Signature:
     claims = [names.Claim(names.identifier(param.name, "arg"), [[str(at)]], at) for at, param in enumerate(params)]
     spelled = zip(names.settle(claims, _NOT_FOR_PARAMETERS), params, strict=True)
     python = ", ".join(["self", *(f"{name}: {annotations.of(param.type)}" for name, param in spelled), "/"])
-    return _Signature(python, ", ".join(map(str, params)))
+    return _Signature(python, ", ".join(f"{param.type.name:.200} {param.name}" for param in params))
 
 
 def _class(name: str, overloads: Sequence[_Signature]) -> str:
