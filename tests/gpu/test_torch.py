@@ -63,6 +63,15 @@ def test_strided_pinned_and_empty_tensors_pass(torch, package, saxpy):
     assert out.tolist() == [1, 5, 9, 13]
 
 
+def test_a_bound_launch_keeps_a_tensors_memory(torch, saxpy):
+    x, y = torch.nn.Parameter(torch.ones(4, device="cuda")), torch.zeros(4, device="cuda")
+    bound, address = saxpy.bind(2, x, y, 4, **FOUR), x.data_ptr()
+    x.data = torch.zeros(4)
+    assert address not in [tensor.data_ptr() for tensor in [torch.zeros(4, device="cuda") for _ in range(100)]]
+    bound(stream=0)
+    assert y.tolist() == [2] * 4
+
+
 def test_a_launch_runs_in_order_on_a_side_stream(torch, saxpy, stall):
     side = torch.cuda.Stream()
     with torch.cuda.stream(side):

@@ -71,6 +71,18 @@ def test_a_host_array_outlives_its_copy(driver, stream):
     assert alive() is None
 
 
+def test_a_failure_to_check_on_work_frees_nothing_early(driver, stream):
+    buffer = stream.device.empty(4, "int8")
+    address = buffer.pointer
+    stream.fill(buffer, 1)
+    driver.hold(stream.handle)
+    driver.fail("cuEventCreate", cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY)
+    buffer.close()
+    assert driver.is_allocated(address)
+    stream.synchronize()
+    assert not driver.is_allocated(address)
+
+
 def test_a_package_outlives_its_work_and_a_kernel_its_package(driver, package_path, stream):
     gc.collect()
     stream.synchronize()

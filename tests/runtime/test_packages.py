@@ -16,14 +16,18 @@ from cudaaot.targets import Target
 ONE = {"grid": 1, "block": 1}
 
 
-def package_for(*targets, lacking=(), **labels):
+def package_bytes(*targets, lacking=(), **labels):
     """A package whose kernel `k` is in all its images but those `lacking` it."""
     data, file, images = b"\x7fELF", io.BytesIO(), []
     for target in map(Target.parse, targets):
         kernels = () if str(target) in lacking else (KernelInfo("k", "k", (), target),)
         images.append(replace(Image(target, 4, hashlib.sha256(data).hexdigest(), kernels, (), "m", "k.cu"), **labels))
     write_package(file, "demo", None, images, lambda _: compression.compress(data))
-    return cudaaot.load(file.getvalue())
+    return file.getvalue()
+
+
+def package_for(*targets, **options):
+    return cudaaot.load(package_bytes(*targets, **options))
 
 
 @pytest.mark.parametrize(
@@ -61,6 +65,15 @@ def test_a_gpu_with_no_image_is_told_what_to_add(driver, package, device, words)
         package.kernel("k")(**ONE, stream=cudaaot.Stream(device))
     assert [word for word in words if word not in str(caught.value)] == []
     assert driver.calls("cuLibraryLoadData") == []
+
+
+def test_an_exact_target_beats_its_family(run_script, tmp_path):
+    (tmp_path / "p").write_bytes(package_bytes("sm_100a", "sm_100f"))
+    output = run_script(f"""
+        driver.set("capabilities", 100)  # of device 0
+        print(cudaaot.load({str(tmp_path / "p")!r}).kernel("k").info(0).target)
+    """)
+    assert output == "sm_100a\n"
 
 
 def test_a_cubin_from_a_later_major_release_needs_a_newer_driver(driver):

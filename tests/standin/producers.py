@@ -92,6 +92,9 @@ class Tensor(Described):
     def data_ptr(self):
         return self.address
 
+    def detach(self):
+        return self
+
     def stride(self):
         return self.steps
 

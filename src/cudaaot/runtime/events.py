@@ -7,8 +7,6 @@ from cudaaot.runtime.lifetime import Resource
 from cudaaot.runtime.queues import StreamLike
 from cudaaot.runtime.refusals import show
 
-_NO_TIMING = 2
-
 
 class Event(lifetime.Closable):
     """An event. It belongs to the device of the stream that first records it."""
@@ -28,7 +26,7 @@ class Event(lifetime.Closable):
             raise ArgumentError(f"the event is of device {resource.device}, and the stream of device {queue.device}")
         with contexts.current(queue.device):
             if not resource:
-                handle = int(driver.call("cuEventCreate", 0 if self._timing else _NO_TIMING))
+                handle = int(driver.call("cuEventCreate", 0 if self._timing else queues.NO_TIMING))
                 resource = Resource(queue.device, handle, "cuEventDestroy")
             driver.call("cuEventRecord", resource.handle, queue.handle)
         self._resource = resource

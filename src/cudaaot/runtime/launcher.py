@@ -20,9 +20,9 @@ class _PythonOnly:
 
 if TYPE_CHECKING:
     from cudaaot.runtime import _launcher
-    from cudaaot.runtime._launcher import BoundBase as BoundBase
-    from cudaaot.runtime._launcher import KernelBase as KernelBase
 
+    KernelBase = _launcher.KernelBase
+    BoundBase = _launcher.BoundBase
     extension = _launcher
     available: bool
 else:

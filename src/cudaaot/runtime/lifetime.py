@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from cudaaot import driver
-from cudaaot.errors import ArgumentError, ClosedError, DriverError
+from cudaaot.errors import ArgumentError, ClosedError, ContextLostError, DriverError
 from cudaaot.runtime import contexts, queues
 from cudaaot.runtime.queues import ANY_STREAM, Queue
 
@@ -132,7 +132,7 @@ class _Remains:
         with contexts.current(self.device):
             if users and queues.is_capturing(users[0]):
                 return False
-            driver.call(self.free, self.handle, *(queue.handle for queue in users))
+            self._free(*(queue.handle for queue in users))
         return True
 
     def advance(self, wait: bool) -> bool:
@@ -154,11 +154,15 @@ class _Remains:
             driver.call("cuEventDestroy", self.fences.pop())
         with contexts.current(self.device):
             if self.free == POOL_FREE:
-                driver.call(POOL_FREE, self.handle, queues.spare(self.device))
+                self._free(queues.spare(self.device))
                 driver.call("cuStreamSynchronize", queues.spare(self.device))
             elif self.free:
-                driver.call(self.free, self.handle)
+                self._free()
         return True
+
+    def _free(self, *stream: int) -> None:
+        function, self.free = self.free, ""  # once only, even if it fails
+        driver.call(function, self.handle, *stream)
 
     def _set_fences(self) -> bool:
         """Trade each busy stream for an event, so that work queued from now on delays nothing."""
@@ -198,10 +202,13 @@ def collect(*, thorough: bool = True, wait: bool = False) -> None:
                 except IndexError:
                     break
                 busy.append(remains)
-                # A failure here means a lost context: nothing is left to free, and the caller's own call will say so.
-                with suppress(DriverError):
+                try:
                     if not remains.advance(wait):
                         continue
+                except ContextLostError:
+                    pass  # nothing runs any more, and the caller's own call will say so
+                except DriverError:
+                    continue  # it may still be in use, and the failure is no concern of the caller's
                 busy.pop()
                 remains.kept, remains.users = None, ()  # which may add to what is pending
     finally:
@@ -219,11 +226,9 @@ def _finalize(remains: _Remains) -> None:
     if remains.free in _NEVER_WAIT and driver.usable() and _gate.acquire(blocking=False):
         try:
             if not _captures:
-                with contexts.relaxed():
+                with suppress(DriverError), contexts.relaxed():
                     if remains.free_at_once():
                         return
-        except DriverError:
-            return
         finally:
             _gate.release()
     _pending.append(remains)

@@ -23,7 +23,7 @@ UNKNOWN = Pointee((), 1, False)
 def pointee_of(pointer: Type) -> Pointee:
     target = pointer.element
     assert target
-    const, inner = target.const, target
+    const, inner = target.const or target.kind == "untyped", target  # PTX does not say what a kernel writes
     while inner.kind in ("vector", "array") and inner.element:
         inner = inner.element
         const = const or inner.const

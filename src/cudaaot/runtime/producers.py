@@ -108,7 +108,8 @@ def _from_torch(tensor: Any) -> Array:
         launcher.readers[type(tensor)] = table
     device = tensor.device.index if tensor.device.type == "cuda" else HOST
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
-    return arrays.make(tensor.data_ptr(), dtype, tensor.shape, device, strides=strides, keeper=tensor)
+    # The alias keeps this memory even if the tensor is given other memory, as `module.to()` does.
+    return arrays.make(tensor.data_ptr(), dtype, tensor.shape, device, strides=strides, keeper=tensor.detach())
 
 
 def _from_dlpack(value: Any, queue: Queue | None) -> Array:

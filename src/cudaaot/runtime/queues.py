@@ -14,8 +14,9 @@ ANY_STREAM = 0  # as a queue's handle: some stream of the device. A user's 0 bec
 LEGACY = 1
 PER_THREAD = 2
 
+NO_TIMING = 2  # a flag of events
+
 _NON_BLOCKING = 1
-_NO_TIMING = 2
 _MOST_LASTING = 128
 
 
@@ -140,7 +141,7 @@ def order(first: Queue, then: Queue) -> None:
 
 
 def _event_after(handle: int, device: int) -> int:
-    event = int(driver.call("cuEventCreate", _NO_TIMING))
+    event = int(driver.call("cuEventCreate", NO_TIMING))
     try:
         if handle != ANY_STREAM:
             driver.call("cuEventRecord", event, handle)
