@@ -1,0 +1,2 @@
+#include "../gemm/ampere.cuh"
+#include "layer.cuh"

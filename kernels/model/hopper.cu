@@ -1,0 +1,2 @@
+#include "../gemm/hopper.cuh"
+#include "layer.cuh"

@@ -1,0 +1,102 @@
+"""A stack of transformer feed-forward layers: x += gelu(rms_norm(x) @ up.T) @ down.T, in float16."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import cudaaot
+
+from ..gemm import launch
+
+EPSILON = 1e-6
+
+
+class Weights(NamedTuple):
+    gain: object  # (layers, width)
+    up: object  # (layers, hidden, width)
+    down: object  # (layers, width, hidden)
+
+    @classmethod
+    def random(cls, layers, width, hidden, seed=0):
+        """Scaled so that each layer changes its input by about the input's own size."""
+        generator = np.random.default_rng(seed)
+
+        def normal(shape, mean, deviation):
+            return (mean + deviation * generator.standard_normal(shape, np.float32)).astype(np.float16)
+
+        return cls(
+            normal((layers, width), 1, 0.1),
+            normal((layers, hidden, width), 0, width**-0.5),
+            normal((layers, width, hidden), 0, hidden**-0.5),
+        )
+
+    @classmethod
+    def load(cls, folder):
+        return cls(*(np.load(Path(folder, f"{name}.npy"), mmap_mode="r") for name in cls._fields))
+
+    def save(self, folder):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, array in self._asdict().items():
+            np.save(Path(folder, f"{name}.npy"), array)
+
+
+class Model:
+    """Call it with a (tokens, width) array. `choices` is as for `cudaaot.tune`."""
+
+    def __init__(self, package, weights, tokens=1, choices=None, device=0):
+        layers, hidden, width = weights.up.shape
+        if weights.gain.shape != (layers, width) or weights.down.shape != (layers, width, hidden):
+            raise ValueError(f"the weights' shapes do not fit each other: {[array.shape for array in weights]}")
+        self._stream = stream = cudaaot.Stream(device)
+        gain, up, down = (stream.upload(array) for array in weights)
+        x, normed = stream.zeros((tokens, width), "float16"), stream.zeros((tokens, width), "float16")
+        wide = stream.zeros((tokens, hidden), "float16")
+
+        def bind_up(kernel):
+            return [launch.bind(kernel, normed, up[i], wide, (), device) for i in range(layers)]
+
+        def bind_down(kernel):
+            return [launch.bind(kernel, wide, down[i], x, {"x": x, "width": width}, device) for i in range(layers)]
+
+        def tuned(name, bind):
+            # All the layers run in each trial: one layer's weights alone would stay in L2, as they never do in a step.
+            key = f"tokens={tokens}, width={width}, hidden={hidden}"
+            variants = package.kernels(name)
+            return bind(
+                cudaaot.tune(variants, lambda each: _chain(bind(each)), stream=stream, choices=choices, key=key)
+            )
+
+        norms = [bind_norm(package.kernel("rms_norm"), x, gain[i], normed, device) for i in range(layers)]
+        ups, downs = tuned("up", bind_up), tuned("down", bind_down)
+
+        # A captured copy reads its source at each replay, so a step is one call to the driver.
+        self._input, self._output = (cudaaot.pinned(x.shape, x.dtype) for _ in range(2))
+        with stream.capture() as self._graph:
+            stream.copy(x, self._input)
+            for layer in zip(norms, ups, downs, strict=True):
+                _chain(layer)(stream=stream)
+            stream.copy(self._output, x)
+
+    def __call__(self, x):
+        if x.shape != self._input.shape:
+            raise ValueError(f"this model takes an array of shape {self._input.shape}, but got one of {x.shape}")
+        np.asarray(self._input)[...] = x
+        self._graph.launch(stream=self._stream)
+        self._stream.synchronize()
+        return np.array(self._output)
+
+
+def bind_norm(kernel, x, gain, out, device=0):
+    tokens, width = x.shape
+    info = kernel.info(device)
+    shape = {"grid": tokens, "block": info.max_threads, "dependent": launch.is_hopper(info)}
+    return kernel.bind(x, gain, out, width, EPSILON, **shape)
+
+
+def _chain(launches):
+    def run(*, stream):
+        for each in launches:
+            each(stream=stream)
+
+    return run
