@@ -116,13 +116,14 @@ class S3:
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Stands before an HTTP server, notes each request's method and holds the request back for `delay` seconds."""
+    """Stands before a server and counts the bytes sent to it. An HTTP request is noted, and waits `delay` seconds."""
 
     daemon_threads, request_queue_size = True, 128
 
     def __init__(self, port, delay, stack):
         super().__init__(("127.0.0.1", 0), None)
-        self.port, self.methods, self._target, self._delay = self.server_address[1], [], port, delay
+        self.port, self._target, self._delay = self.server_address[1], port, delay
+        self.methods, self.sent = [], 0
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         stack.callback(self.server_close)
         stack.callback(self.shutdown)
@@ -136,6 +137,7 @@ class Relay(socketserver.ThreadingTCPServer):
                 if data.startswith((b"GET /", b"PUT /", b"HEAD /", b"POST /", b"DELETE /")):
                     self.methods.append(data.split()[0].decode())
                     time.sleep(self._delay)
+                self.sent += len(data)
                 server.sendall(data)
 
     def _answer(self, server, client):
