@@ -49,7 +49,7 @@ def test_from_a_git_url(dist, project, tmp_path):
     for command in (["init"], ["add", "."], ["commit", "-m", "Release"]):
         run("git", *command, cwd=dist.parent, env=GIT_IDENTITY)
     bin_ = new_environment(tmp_path / "env")
-    pip_install(f"cudaaot @ git+{dist.parent.as_uri()}", python=bin_ / "python")
+    pip_install(f"cudaaot @ git+file://localhost{dist.parent}", python=bin_ / "python")
     assert builds_and_loads(bin_, project)
 
 

@@ -181,8 +181,9 @@ def test_structs_are_dicts_and_an_unknown_name_is_an_attribute_error(site):
         from odd_names import *
         import odd_names
         print(Number(real=1.5), saxpy is package.kernel("saxpy"), hasattr(odd_names, "absent"))
+        print(*(name for name in dir(odd_names) if getattr(odd_names, name) is dict))
     """
-    assert run_python(script, cwd=site).stdout == "{'real': 1.5} True False\n"
+    assert run_python(script, cwd=site).stdout == "{'real': 1.5} True False\nNumber Range Tile\n"
 
 
 def test_without_cudaaot_the_import_says_what_to_install(site):

@@ -55,7 +55,7 @@ _MOST_ANONYMOUS_BYTES = 5_000_000
 class _Record(NamedTuple):
     """A struct or union, with the annotations of its members."""
 
-    name: str
+    name: str  # "" if it has none in C++
     members: str  # the text of a dict
     others: str  # the union of the forms that it takes besides a dict
     shape: tuple[object, ...]  # what tells it from a namesake, in terms that do not depend on the other types
@@ -77,7 +77,7 @@ class Annotations:
 
     def definitions(self, taken: Collection[str]) -> tuple[list[str], list[str]]:
         """The lines that define the aliases so far, and the names that they give to structs."""
-        records = [meaning for meaning in self._aliases if isinstance(meaning, _Record)]
+        records = [meaning for meaning in self._aliases if isinstance(meaning, _Record) and meaning.name]
         alike: Counter[object] = Counter()  # structs may differ only in what their members' types hold
         claims = []
         for record in records:
@@ -87,7 +87,7 @@ class Annotations:
         lines = []
         for meaning, alias in self._aliases.items():
             if isinstance(meaning, _Record):
-                name = structs[meaning]
+                name = structs.get(meaning, f"{alias}Members")
                 lines.append(f'{name} = _t.TypedDict("{name}", {meaning.members})')
                 meaning = f"{name} | {meaning.others}"
             lines.append(f"{alias}: _t.TypeAlias = {meaning}")
@@ -133,7 +133,8 @@ class Annotations:
         others = "_Raw"
         if type_.kind == "struct":
             others = f"tuple[{', '.join(self.of(field.type) for field in type_.fields)}] | _Raw"
-        name = names.identifier(type_.name.removeprefix("const "), "Struct")
+        spelled = type_.name.removeprefix("const ")
+        name = "" if spelled.startswith("(unnamed") else names.identifier(spelled, "Struct")
         text = ", ".join(f"{key!a}: {annotation}" for key, annotation in members.items())
         return _Record(name, f"{{{text}}}", others, (name, *((f.name, f.type.size) for f in type_.fields)))
 
