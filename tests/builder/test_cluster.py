@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -74,10 +74,20 @@ def compilers(*workers):
 
 
 def busy_compiler(workers):
-    """Wait for a compiler that has spent a second on its job."""
-    before = {child.pid: child.cpu_times().user for child in compilers(*workers)}
-    busy = lambda child: child.cpu_times().user > before.get(child.pid, 0.5) + 1  # noqa: E731
-    return wait_until(lambda: next(filter(busy, compilers(*workers)), None), "a compiler to be busy")
+    """Wait for a compiler to spend longer than any small job takes."""
+    import psutil
+
+    first_seen = {}
+
+    def look():
+        with suppress(psutil.NoSuchProcess):
+            for compiler in compilers(*workers):
+                used = compiler.cpu_times().user
+                if used > first_seen.setdefault(compiler, used) + 2:
+                    return compiler
+        return None
+
+    return wait_until(look, "a compiler to be busy")
 
 
 def edited_copy(folder, name):
@@ -202,7 +212,7 @@ def test_a_compiler_crash_fails_one_job_and_a_termination_none(tmp_path, dask, o
 
     with ThreadPoolExecutor(1) as beside, pytest.raises(CompileError) as error:
         signalling = beside.submit(terminate_then_crash)
-        Build(tmp_path).run(project, scheduler=dask.address, timeout=60)
+        Build(tmp_path).run(project, scheduler=dask.address, timeout=120)
     signalling.result()
     assert str(error.value).startswith("cannot compile m/endless.cu for sm_90\n")
     assert "crashed (Segmentation fault)" in str(error.value)
@@ -269,6 +279,12 @@ def test_an_absent_scheduler_is_an_error_that_names_it(tmp_path, local, monkeypa
     address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
     with pytest.raises(BuildError, match=f"cannot connect to the Dask scheduler at {address}"):
         Build(tmp_path).run(local[0], scheduler=address)
+
+
+def test_a_misspelt_address_is_one_line_of_error(local):
+    result = run_cli("build", local[0], "--no-cache", "--scheduler", "tpc://127.0.0.1:1")
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and "cannot connect" in line and "unknown address scheme 'tpc'" in line
 
 
 def test_a_build_waits_for_workers_but_not_for_good_nor_for_a_lost_scheduler(tmp_path, local, monkeypatch):

@@ -153,6 +153,7 @@ def test_uploads_that_hang_are_left_behind(tmp_path, project, package, monkeypat
     ("url", "hidden", "advice"),
     [
         ("s3:/bucket", None, "write a URL, such as s3://bucket/folder"),
+        ("s3:///folder", None, "write a URL"),
         ("s4://bucket", None, "knows no such kind of store"),
         ("file:///dev/null/cache", None, "cannot be read (Not a directory)"),
         ("file:///cache", "fsspec", "pip install fsspec"),

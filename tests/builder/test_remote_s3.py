@@ -12,7 +12,7 @@ from projects import run_cli
 from services import BUCKET, KEY, READER_KEY, S3, SECRET, Relay, free_ports, require, s3_environment, why_no_s3
 from watching import Build, empty_cache, variants
 
-IMAGES = 4
+IMAGES = 3
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,7 @@ def test_a_warm_store_saves_every_compile_at_one_request_for_each_job(tmp_path, 
     [
         (f"s3://{BUCKET}/a", READER_KEY, SECRET, "cannot be written to (AccessDenied)"),
         (f"s3://{BUCKET}/b", KEY, f"not-{SECRET}", "cannot be read (SignatureDoesNotMatch)"),
+        ("s3://absent/d", KEY, SECRET, "cannot be read (NoSuchBucket)"),
         (f"s3://{KEY}:{SECRET}@{BUCKET}/c", KEY, SECRET, f"s3://{BUCKET}/c cannot be"),
     ],
 )

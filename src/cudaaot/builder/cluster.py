@@ -4,6 +4,7 @@ import itertools
 import os
 import pickle
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -27,7 +28,7 @@ except ImportError:
 
 CONNECT_S = 10.0
 _ROLL_CALL_S = 2.0
-_LARGEST_BATCH = 16
+_LARGEST_BATCH = 8
 
 # A task is an expression and not a pickled function. So the scheduler needs no cudaaot, and a worker with
 # another cudaaot or another Python can still say what it has.
@@ -85,6 +86,8 @@ class Cluster:
         outcomes = self._local_pool().collect(0) if self._running_here else {}
         self._running_here -= len(outcomes)
         ended = arrivals(self._ended, 0 if outcomes else seconds)
+        if ended:
+            self._last_had_workers = time.monotonic()
         again, errors = [], []
         for future, result in zip(ended, self._results(ended), strict=True):
             jobs = self._batches.pop(future)
@@ -111,11 +114,22 @@ class Cluster:
             self._client.close(timeout=CONNECT_S)
 
     def _connect(self, address: str) -> Any:
+        # Made in two steps to close it after a failure, or its finalizer would hang when Python exits.
+        client = Client.__new__(Client)
         try:
-            return Client(address, timeout=CONNECT_S, set_as_default=False, name="cudaaot")
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            # Dask warns of every package whose version differs, and only its own can matter here.
+            with warnings.catch_warnings(record=True) as caught:
+                client.__init__(address, timeout=CONNECT_S, set_as_default=False, name="cudaaot")
+        except BaseException as error:
+            with suppress(Exception):
+                client.close(timeout=1)
+            if not isinstance(error, Exception):
+                raise
             reason = str(error.__cause__ or error).replace(address, without_secrets(address))
             raise BuildError(f"cannot connect to {self._name}: {reason}") from None
+        if any("| distributed" in str(warning.message) for warning in caught):
+            self._tell(f"warning: {self._name}, its workers and this machine do not all have the same version of Dask")
+        return client
 
     @contextmanager
     def _connection(self) -> Iterator[None]:
@@ -182,14 +196,14 @@ class Cluster:
     def _refuse_workers_without_cudaaot(self, errors: list[Exception]) -> None:
         """Nothing else should make a task raise. Dask does not say where one did, so every worker is asked."""
         answers = self._client.run(eval, f"bool({_RUN})", on_error="return")
-        lacking = {address: answer for address, answer in answers.items() if isinstance(answer, Exception)}
+        lacking = {address: answer for address, answer in answers.items() if isinstance(answer, ImportError)}
         workers = self._client.sync(self._client.scheduler.identity)["workers"]
         for address, answer in lacking.items():
             self._refuse(
                 address, str(workers.get(address, {}).get("name", address)), f"it cannot import cudaaot ({answer})"
             )
         for error in errors:
-            if type(error) not in map(type, lacking.values()):
+            if not (lacking and isinstance(error, ImportError)):
                 raise BuildError(f"a task on {self._name} failed: {type(error).__name__}: {error}")
 
     def _refuse(self, address: str, name: str, reason: str) -> None:
@@ -232,7 +246,7 @@ def _result(future: Any) -> Any:
 
 def _batches(jobs: Mapping[str, Job], threads: int) -> list[Jobs]:
     """Longest first. Jobs go singly, or together where that saves precompiling and leaves no thread idle."""
-    share = len(jobs) // max(1, threads)
+    share = len(jobs) // threads if threads else FEWEST_TO_PRECOMPILE  # workers that are yet to come may be many
     size = 1 if share < FEWEST_TO_PRECOMPILE else min(max(share // 2, FEWEST_TO_PRECOMPILE), _LARGEST_BATCH)
     batches = []
     for keys in families(jobs).values():

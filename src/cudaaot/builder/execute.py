@@ -38,7 +38,8 @@ class Executor:
         self._cluster: Cluster | None = None
         self._remote: RemoteCache | None = None
         self._outcomes: dict[str, Outcome] = {}
-        self._cache_failed = self._cut_short = False
+        self._cache_failed = False
+        self._cut_short = False  # by an error or by Ctrl-C, after which nobody wants to wait for uploads
         self._environment = Environment(tools, scanner)
         self.ran: set[str] = set()  # the keys of the jobs that were not in a cache
         self.stored = False  # whether the local cache has grown
@@ -49,7 +50,7 @@ class Executor:
         keys = [task.job.key(self._tools.identity) for task in tasks]
         wanted = {key: task for key, task in zip(keys, tasks, strict=True) if key not in self._outcomes}
         for key in wanted:
-            if output := self._usable(self._cache and self._cache.get(key)):
+            if output := self._usable(self._cache.get(key) if self._cache else None):
                 self._outcomes[key] = output
         if missing := {key: task for key, task in wanted.items() if key not in self._outcomes}:
             self._cut_short = True

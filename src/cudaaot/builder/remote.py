@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple, TypeVar
 
 from cudaaot.builder.cache import seal, unseal
-from cudaaot.builder.store import CONNECTIONS, Store, Unusable, describe, without_secrets
+from cudaaot.builder.store import CONNECTIONS, Store, describe, without_secrets
 
 # A wait for the store may last this long. Each answer earns a little of it back, so a store with thousands of
 # entries to move is given the time, and one that falls silent or only trickles is given up.
@@ -50,8 +50,8 @@ class RemoteCache:
         self.asked: set[str] = set()  # the keys that `collect` has yet to return
         try:
             self._store = Store(url)
-        except Unusable as reason:
-            self._give_up(f"cannot be used: {reason}")
+        except Exception as error:
+            self._give_up(f"cannot be used ({describe(error)})")
 
     def look_up(self, keys: Iterable[str]) -> None:
         self._deadline = time.monotonic() + PATIENCE_S

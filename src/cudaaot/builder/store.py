@@ -17,7 +17,7 @@ CONNECTIONS = 32
 _LIBRARIES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
 
 
-class Unusable(Exception):
+class _Unusable(Exception):
     """The URL names no store that can be used here. The message says why, and is safe to show."""
 
 
@@ -37,7 +37,9 @@ class Store:
     def read(self, key: str) -> bytes | None:
         try:
             return bytes(self._files.cat_file(self._path(key)))
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if describe(error) == "NoSuchBucket":
+                raise
             return None
 
     def write(self, key: str, data: bytes) -> None:
@@ -66,34 +68,35 @@ def without_secrets(url: str) -> str:
 
 def describe(error: Exception) -> str:
     """What went wrong, by the error's code or type alone."""
+    if isinstance(error, _Unusable):
+        return str(error)
     for cause in (error, error.__cause__):
         response = getattr(cause, "response", None)
         code = str(response.get("Error", {}).get("Code")) if isinstance(response, dict) else ""
         if re.fullmatch(r"[A-Za-z]{5,40}", code):  # S3's own word, such as AccessDenied
             return code
-    if isinstance(error, OSError) and error.errno in errno.errorcode:
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         return os.strerror(error.errno)
     return type(error).__name__
 
 
 def _options(url: str) -> dict[str, Any]:
     """Import the store's library, and tune it for many small files wherever the user has not."""
-    protocol, found, _ = url.partition("://")
-    if not found and not os.path.isabs(url):
-        raise Unusable("write a URL, such as s3://bucket/folder or file:///shared/folder")
+    protocol, _, place = (f"file://{url}" if os.path.isabs(url) else url).partition("://")
+    if not place or (place.startswith("/") and _LIBRARIES.get(protocol)):  # as from s3://$UNSET/folder
+        raise _Unusable("write a URL, such as s3://bucket/folder or file:///shared/folder")
     try:
         import fsspec
     except ImportError:
-        raise Unusable("it needs fsspec; install it with: pip install fsspec") from None
-    protocol = protocol if found else "file"
+        raise _Unusable("it needs fsspec; install it with: pip install fsspec") from None
     try:
         kind = fsspec.get_filesystem_class(protocol)
     except ValueError:
-        raise Unusable("fsspec knows no such kind of store; use s3://, gs:// or file://") from None
+        raise _Unusable("fsspec knows no such kind of store; use s3://, gs:// or file://") from None
     except ImportError:
         library = _LIBRARIES.get(protocol)
         advice = f"{library}; install it with: pip install {library}" if library else "fsspec's library for it"
-        raise Unusable(f"it needs {advice}") from None
+        raise _Unusable(f"it needs {advice}") from None
 
     # With no handler at all, Python would print the library's own reports of each failed request.
     logger = logging.getLogger(kind.__module__.partition(".")[0])

@@ -64,10 +64,10 @@ class Worker:
         if not ended.poll(min(max(0, self.deadline - time.monotonic()) * 1000, 2**31 - 1)):
             return self._fail(f"took longer than the limit of {self._timeout:g} s; raise it with --timeout")
         try:
-            outcome: Outcome
-            outcome, peak_bytes = pickle.load(self._process.stdout)
+            reply: tuple[Outcome, int] = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
             return self._fail(self._cause_of_death())
+        outcome, peak_bytes = reply
         if peak_bytes > _RETIRING_BYTES:
             self.close()
         return outcome
