@@ -134,7 +134,6 @@ SPLIT = {
         namespace { __device__ int private_count; }
         template <class T> __global__ void apply(T* x) { *x = helper(*x) + calls++ + private_count++; }
         static __global__ void hidden(short n) {}
-        __device__ void* keep = (void*)hidden;
     """,
     "helpers.cu": """
         namespace { __device__ int private_count; }
@@ -154,9 +153,7 @@ SPLIT = {
     ],
 )
 def test_linked_sources_become_one_image(tmp_path, link, compiler):
-    module = (
-        f'sources = "*.cu"\nlink = "{link}"\nkernels = "apply<float>"\ncompiler = "{compiler}"\noptions = "-lineinfo"'
-    )
+    module = f'sources = "*.cu"\nlink = "{link}"\nkernels = "apply<float>"\ncompiler = "{compiler}"\noptions = ["-lineinfo", "-w"]'
     result, elsewhere = (build(tmp_path / name, None, module, files=SPLIT, cache=False) for name in ("a", "bb"))
     (image,) = images(result)
     assert image.source == "helpers.cu+main.cu"

@@ -19,6 +19,8 @@ from cudaaot.package.selection import cuda_for_ptx
 from cudaaot.toolchain import diagnostics, nvjitlink, nvptxcompiler, ptx_cleanup, ptxas
 from cudaaot.toolchain.result import Result
 
+Input = tuple[str, nvjitlink.Form, bytes]  # a name, and code in some form
+
 # Kernels that CUB and the device runtime library bring along.
 _NOT_THE_USERS = re.compile(r"cub::.*EmptyKernel<void>|(__nv_static_\w+)?(memcpy|memset)_3d_device<.*|cudaCDP2\w+")
 _DEVICE_RUNTIME = re.compile(rb"\.extern \.func[^;]*?\b(__)?cuda[A-Z]")
@@ -36,17 +38,8 @@ def build_image(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Outpu
         inputs = [("+".join(job.sources), "ptx", _cleaned(_optimize(job, inputs, tools), job, stage))]
     declared = [kernel for name, form, code in inputs if form == "ptx" for kernel in _read(name, code).kernels]
 
-    name, form, code = inputs[0]
-    log, assembler = "", None
-    if job.link and (len(inputs) > 1 or form != "ptx" or _UNRESOLVED.search(code)):
-        (code, log), assembler = _link(job, inputs, tools), "nvjitlink"
-    elif form == "ptx":
-        # PTX that is only embedded is assembled too, so that its errors show now and not in the driver.
-        (cubin, log), assembler = _assemble(job, name, code, tools), "nvptxcompiler" if tools.nvptxcompiler else "ptxas"
-        if job.target.virtual:
-            log, assembler = "", None
-        else:
-            code = cubin
+    with stage.out_of_sight():
+        code, log, assembler = _finished(job, inputs, tools)
 
     warnings += [warning for each in compiled.values() for warning in each.warnings]
     warnings += diagnostics.split(diagnostics.without_statistics(log))
@@ -55,9 +48,9 @@ def build_image(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Outpu
     if {"-v", "--verbose"} & set(job.options.assembler):
         warnings.append(log.strip())
 
-    image = _read(name, code)
+    image = _read(job.sources[0], code)
     spills, declarations = diagnostics.spill_bytes(log), {kernel.symbol: kernel for kernel in declared}
-    target = image.target if form == "cubin" and not job.link else job.target
+    target = job.target if assembler or job.target.virtual else image.target  # a prebuilt cubin keeps its own
     kernels = tuple(
         replace(
             with_params_of(kernel, declarations.get(kernel.symbol)),
@@ -101,9 +94,7 @@ def _compile_all(job: Job, tools: Tools, stage: Stage, precompile: bool, warning
     return found
 
 
-def _input(
-    job: Job, name: str, compiled: Compiled | None, tools: Tools, stage: Stage
-) -> tuple[str, nvjitlink.Form, bytes]:
+def _input(job: Job, name: str, compiled: Compiled | None, tools: Tools, stage: Stage) -> Input:
     if compiled and compiled.form == "ltoir":
         return name, "ltoir", compiled.code
     if compiled:
@@ -142,6 +133,20 @@ def _check_ptx(job: Job, name: str, ptx: Image, tools: Tools) -> None:
         )
 
 
+def _finished(job: Job, inputs: list[Input], tools: Tools) -> tuple[bytes, str, str | None]:
+    """The image's bytes, and the log and the name of what assembled it, if anything did."""
+    name, form, code = inputs[0]
+    if job.link and (len(inputs) > 1 or form != "ptx" or _UNRESOLVED.search(code)):
+        return *_link(job, inputs, tools), "nvjitlink"
+    if form == "cubin":
+        return code, "", None
+    # PTX that is only embedded is assembled too, so that its errors show now and not in the driver.
+    cubin, log = _assemble(job, name, code, tools)
+    if job.target.virtual:
+        return code, "", None
+    return cubin, log, "nvptxcompiler" if tools.nvptxcompiler else "ptxas"
+
+
 def _assemble(job: Job, name: str, ptx: bytes, tools: Tools) -> tuple[bytes, str]:
     asked = [option for option in job.options.assembler if option not in ("-v", "--verbose")]
     options = [f"--gpu-name={job.target.as_cubin()}", "--verbose", *asked]
@@ -156,7 +161,7 @@ def _assemble(job: Job, name: str, ptx: bytes, tools: Tools) -> tuple[bytes, str
     return _code(result._replace(log=log)), log
 
 
-def _link(job: Job, inputs: list[tuple[str, nvjitlink.Form, bytes]], tools: Tools) -> tuple[bytes, str]:
+def _link(job: Job, inputs: list[Input], tools: Tools) -> tuple[bytes, str]:
     if any(form == "cubin" or _DEVICE_RUNTIME.search(code) for _, form, code in inputs):
         library = Path(tools.toolkit.require("cudadevrt", "dynamic parallelism"))
         inputs = [*inputs, (library.name, "library", library.read_bytes())]
@@ -165,7 +170,7 @@ def _link(job: Job, inputs: list[tuple[str, nvjitlink.Form, bytes]], tools: Tool
     return _code(result), result.log
 
 
-def _optimize(job: Job, inputs: list[tuple[str, nvjitlink.Form, bytes]], tools: Tools) -> bytes:
+def _optimize(job: Job, inputs: list[Input], tools: Tools) -> bytes:
     options = [f"-arch={job.target}", "-lto", "-ptx"]
     options += ["-lineinfo"] * ("--generate-line-info" in job.options.front_end)
     return _code(nvjitlink.link(tools.toolkit.require("nvjitlink", "a linked module"), inputs, options))

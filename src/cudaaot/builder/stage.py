@@ -6,7 +6,8 @@ They see the same relative names on every machine, clean text, and no edit made 
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from cudaaot.builder.job import Job
@@ -51,6 +52,15 @@ class Stage:
             else:
                 Path(name).write_bytes(self._portable(name, contents[digest], job))
         self._holds = job.tree.digest, job.include
+
+    @contextmanager
+    def out_of_sight(self) -> Iterator[None]:
+        """Leave the stage. Before CUDA 13.5, an assembler that finds a source puts its time in the line table."""
+        os.chdir(self.scratch)
+        try:
+            yield
+        finally:
+            os.chdir(self.folder)
 
     def relative(self, text: str) -> str:
         """`text` with the stage's and the toolkit's paths as the names that jobs use."""

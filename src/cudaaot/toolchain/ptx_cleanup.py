@@ -12,7 +12,7 @@ _DEFINITION = re.compile(
     rb"^(?:\.weak |\.visible )?\.global [^;\n]*? ([A-Za-z_][\w$]*)(?:\[\d*\])?(?: = [^;\n]*)?;\n", re.MULTILINE
 )
 _SYMBOL = re.compile(rb"(?<![\w$%.])[A-Za-z_][\w$]*")
-_LIBRARY = re.compile(r"(cuda|cub|thrust|cooperative_groups|nvcuda|nv|std|cute|cutlass|__nv\w*|__cuda\w*)(::|<)")
+_LIBRARY = re.compile(r"(cuda|cub|thrust|cooperative_groups|nvcuda|nv|std|cute|cutlass|__(nv|cuda|cccl)\w*)(::|<)")
 _FILE = re.compile(rb'^(\s*\.file\s+\d+\s+)"([^"]*)".*$', re.MULTILINE)
 
 
