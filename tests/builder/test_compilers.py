@@ -153,7 +153,13 @@ SPLIT = {
     ],
 )
 def test_linked_sources_become_one_image(tmp_path, link, compiler):
-    module = f'sources = "*.cu"\nlink = "{link}"\nkernels = "apply<float>"\ncompiler = "{compiler}"\noptions = ["-lineinfo", "-w"]'
+    module = f"""
+        sources = "*.cu"
+        link = "{link}"
+        kernels = "apply<float>"
+        compiler = "{compiler}"
+        options = ["-lineinfo", "-w"]
+    """
     result, elsewhere = (build(tmp_path / name, None, module, files=SPLIT, cache=False) for name in ("a", "bb"))
     (image,) = images(result)
     assert image.source == "helpers.cu+main.cu"

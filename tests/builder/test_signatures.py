@@ -129,6 +129,12 @@ def test_each_target_has_its_own_signature_when_the_source_tests_the_arch(tmp_pa
     assert next(k for k in newer.kernels if k.name == "k").params[0].type.element.dtype == "float32"
 
 
+def test_a_kernel_in_a_header_is_outlined_too(tmp_path):
+    header = "__global__ void k(float* x) {\n#ifdef __CUDACC_DEBUG__\nnot compiled with -G;\n#endif\n}"
+    result = build(tmp_path, '#include "k.cuh"', files={"k.cuh": header})
+    assert (kernels(result)["k"].signature, result.messages) == ("k(float* x)", ())
+
+
 def test_a_source_that_cannot_be_outlined_is_compiled_whole(tmp_path):
     source = """
         __global__ void k(float* x) {

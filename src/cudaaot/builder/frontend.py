@@ -18,7 +18,10 @@ from cudaaot.toolchain.result import Result
 
 _REDECLARED = re.compile(rf'"(\w+)"[^\n]*declared at line \d+ of[^\n]*{re.escape(PRELUDE)}')
 # Warnings that nvcc would not give: it takes CCCL as system headers, and has no stand-ins to redefine a macro of.
-_UNWANTED = re.compile(rf"(\./)?{re.escape(OUTSIDE)}/cccl/[^:]*: warning|.*#47-D.*{re.escape(STAND_INS)}")
+# The last is about a header that the manifest lists as a source.
+_UNWANTED = re.compile(
+    rf"(\./)?{re.escape(OUTSIDE)}/cccl/[^:]*: warning|.*#47-D.*{re.escape(STAND_INS)}|.*#pragma once.? in main file"
+)
 _DATED = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
 
 
@@ -44,11 +47,7 @@ def compile_source(
     job: Job, name: str, tools: Tools, stage: Stage, *, precompile: bool, lto: bool, more: bytes = b""
 ) -> Compiled:
     """Compile one of the job's sources, with `more` text after it."""
-    text = Path(name).read_bytes()
-    if job.product == "outline":
-        # nvcc gives no debug information for a grid constant that nothing uses.
-        text = cxx_text.without_kernel_bodies(text).replace(b"__grid_constant__", b"")
-    text += more
+    text = Path(name).read_bytes() + more
     options = _shared_options(job, name)
     because = None
     if job.compiler != "nvcc":

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cudaaot.builder.job import Job
 from cudaaot.builder.project import Place
+from cudaaot.toolchain import cxx_text
 
 # With -G the working folder's path goes into the debug information, where only its length cannot be undone.
 _FOLDER_CHARS = 200
@@ -28,7 +29,8 @@ class Stage:
         self._holds: object = None
 
     def enter(self, job: Job, contents: Mapping[str, bytes]) -> None:
-        if self._holds == (job.tree.digest, job.include):
+        wanted = job.tree.digest, job.include, job.product == "outline"
+        if self._holds == wanted:
             return
         self._holds = None
         top = self.scratch.resolve() / "stage"
@@ -50,8 +52,9 @@ class Stage:
             if name in twins:
                 os.link(twins[name], name)
             else:
-                Path(name).write_bytes(self._portable(name, contents[digest], job))
-        self._holds = job.tree.digest, job.include
+                text = self._portable(name, contents[digest], job)
+                Path(name).write_bytes(_outline(text) if job.product == "outline" else text)
+        self._holds = wanted
 
     @contextmanager
     def out_of_sight(self) -> Iterator[None]:
@@ -83,3 +86,11 @@ class Stage:
             return directive[0].replace(b"\\", b"/")
 
         return text if text.startswith(b"\x7fELF") else _INCLUDE.sub(mended, text)
+
+
+def _outline(text: bytes) -> bytes:
+    """A source or header with its kernels' bodies emptied."""
+    if b"__global__" not in text:
+        return text
+    # nvcc gives no debug information for a grid constant that nothing uses.
+    return cxx_text.without_kernel_bodies(text).replace(b"__grid_constant__", b"")
