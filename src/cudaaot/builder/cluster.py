@@ -79,7 +79,7 @@ class Cluster:
 
     def add(self, jobs: Mapping[str, Job]) -> None:
         with self._connection():
-            self._submit(_batches(jobs, sum(self._workers.values())))
+            self._submit(_batches(jobs, len(self._batches), sum(self._workers.values())))
 
     def collect(self, seconds: float) -> dict[str, Outcome]:
         """Wait at most this long for a job to end, and return the outcomes of all that have."""
@@ -244,9 +244,10 @@ def _result(future: Any) -> Any:
         return error
 
 
-def _batches(jobs: Mapping[str, Job], threads: int) -> list[Jobs]:
+def _batches(jobs: Mapping[str, Job], backlog: int, threads: int) -> list[Jobs]:
     """Longest first. Jobs go singly, or together where that saves precompiling and leaves no thread idle."""
-    share = len(jobs) // threads if threads else FEWEST_TO_PRECOMPILE  # workers that are yet to come may be many
+    # With no workers yet, batches stay small, since many may come.
+    share = (backlog + len(jobs)) // threads if threads else FEWEST_TO_PRECOMPILE
     size = 1 if share < FEWEST_TO_PRECOMPILE else min(max(share // 2, FEWEST_TO_PRECOMPILE), _LARGEST_BATCH)
     batches = []
     for keys in families(jobs).values():

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cudaaot.builder.remote import RemoteCache
 
 _WAIT_S = 1.0
-_WAIT_BESIDE_LOOKUPS_S = 0.02
+_WAIT_BESIDE_LOOKUPS_S = 0.05
 
 
 class AssemblerUnavailable(Exception):
