@@ -21,9 +21,9 @@ sys.path.insert(0, str(ROOT))
 
 from kernels.gemm import launch  # noqa: E402
 
-ROUNDS, LAUNCHES = 24, 5
+ROUNDS, LAUNCHES = 90, 5
 CUBE = (4096, 4096, 4096)
-OTHER_SIZES = [(2048, 2048, 2048), (8192, 8192, 8192), (4000, 4104, 4008), (512, 8192, 2048)]
+OTHER_SIZES = [(8192, 8192, 8192), (4000, 4104, 4008)]
 DTYPES = {"hopper": ["bfloat16", "float16", "float8_e4m3fn"], "ampere": ["bfloat16", "float16"]}
 UNSCALED = {"alpha": 1.0}
 

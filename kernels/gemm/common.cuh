@@ -34,8 +34,8 @@ struct Corner {
     int top, left;
 };
 
-// Numbers the tiles of C down narrow bands, not along whole rows. The blocks that run together then cover a near square,
-// and find most of their rows of A and B in L2.
+// Numbers the tiles of C down narrow bands, not along whole rows. The blocks that run together then cover a near
+// square, and find most of their rows of A and B in L2.
 template <int TileM, int TileN>
 struct Tiles {
     static constexpr int Band = 16;

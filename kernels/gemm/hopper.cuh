@@ -1,6 +1,6 @@
-// The GEMM for sm_90a. A block stays on its multiprocessor and works through many tiles of C. One producer thread keeps a
-// ring of shared memory full by TMA. Each consumer warpgroup multiplies 64 rows of the tile with wgmma, and stores them
-// by TMA while the producer already loads the next tile.
+// The GEMM for sm_90a. A block stays on its multiprocessor and works through many tiles of C. One producer thread keeps
+// a ring of shared memory full by TMA. Each consumer warpgroup multiplies 64 rows of the tile with wgmma, and stores
+// them by TMA while the producer already loads the next tile.
 //
 // TMA reads zeros outside an array and writes nothing there, which is all that ragged edges need.
 #pragma once
@@ -71,11 +71,12 @@ struct Shared {
 };
 
 template <class T, int TileM, int TileN>
-__device__ void produce(Shared<T, TileM, TileN>& shared, const CUtensorMap& a, const CUtensorMap& b, int m, int n, int k) {
+__device__ void produce(Shared<T, TileM, TileN>& shared, const CUtensorMap& a, const CUtensorMap& b,
+                        int m, int n, int k) {
     using S = Shared<T, TileM, TileN>;
     constexpr auto hint = uint64_t(TMA::CacheHintSm90::EVICT_NORMAL);
-    // The box of a low A is only m rows high, which spares filling the rest with zeros. What is left in those rows of the
-    // stage reaches only rows of C that do not exist.
+    // The box of a low A is only m rows high, which spares filling the rest with zeros. What is left in those rows of
+    // the stage reaches only rows of C that do not exist.
     int bytes = (min(m, TileM) + TileN) * RowBytes;
 
     Tiles<TileM, TileN> tiles(m, n);
@@ -89,19 +90,6 @@ __device__ void produce(Shared<T, TileM, TileN>& shared, const CUtensorMap& a, c
             SM90_TMA_LOAD_2D::copy(&a, full, hint, shared.a[at.stage], depth, top);
             SM90_TMA_LOAD_2D::copy(&b, full, hint, shared.b[at.stage], depth, left);
         }
-    }
-}
-
-// Starts the first of this block's B on its way into L2. That is safe while the kernel before still runs, since L2 never
-// goes stale, and it keeps memory busy across the gap between two kernels that only stream weights.
-template <class T, int TileM, int TileN>
-__device__ void prefetch_start(const CUtensorMap& b, int m, int n, int k) {
-    constexpr int Depth = 128 * 1024 / (TileN * sizeof(T));
-    Tiles<TileM, TileN> tiles(m, n);
-    if (blockIdx.x >= tiles.count()) return;
-    int left = tiles.corner(blockIdx.x).left;
-    for (int depth = 0; depth < min(k, Depth); depth += Shared<T, TileM, TileN>::TileK) {
-        SM90_TMA_LOAD_2D::PREFETCH::copy(&b, depth, left);
     }
 }
 
@@ -152,7 +140,8 @@ struct Consumer {
     __device__ void store(const Sums& sums, const CUtensorMap& c, int top, int left, int m, int n, Epilogue epilogue) {
         Tensor places = Mma{}.get_slice(thread).partition_C(make_identity_tensor(Shape<Int<Slice>, Int<TileN>>{}));
         // A thread's sums run from left to right, so each strip is a run of them, laid out as a narrower wgmma's.
-        Tensor values = make_tensor<Output<T>>(partition_shape_C(Wgmma<T, S::Strip>{}, Shape<Int<Slice>, Int<S::Strip>>{}));
+        auto shape = partition_shape_C(Wgmma<T, S::Strip>{}, Shape<Int<Slice>, Int<S::Strip>>{});
+        Tensor values = make_tensor<Output<T>>(shape);
         CUTE_UNROLL
         for (int strip = 0; strip < TileN / S::Strip; ++strip) {
             CUTE_UNROLL
@@ -187,8 +176,8 @@ struct Consumer {
 // Any grid will do. The block is a warpgroup for each consumer, then one for the producer.
 template <class T, int TileM, int TileN, class Epilogue>
 __global__ void __launch_bounds__((TileM / Slice + 1) * Warpgroup, 1)
-gemm(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b, const __grid_constant__ CUtensorMap c,
-     int m, int n, int k, Epilogue epilogue) {
+gemm(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
+     const __grid_constant__ CUtensorMap c, int m, int n, int k, Epilogue epilogue) {
     using S = Shared<T, TileM, TileN>;
     __shared__ S shared;
 
@@ -200,11 +189,14 @@ gemm(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap 
         ClusterBarrier::init(&shared.empty[threadIdx.x], S::Consumers * Warpgroup / 32);
         cutlass::arch::fence_view_async_shared();
     }
+    if (threadIdx.x == 0) {
+        const CUtensorMap* maps[] = {&a, &b, &c};
+        for (auto map : maps) prefetch_tma_descriptor(reinterpret_cast<const TmaDescriptor*>(map));
+    }
     __syncthreads();
-    if (threadIdx.x == 0 && m <= TileM) prefetch_start<T, TileM, TileN>(b, m, n, k);
     take_turn();
 
-    // An even split of the registers is too little for the sums of a wide tile, so the producer gives most of its own away.
+    // An even split of the registers is too little for a wide tile's sums, so the producer gives most of its own away.
     constexpr bool wide = S::Consumers == 2 && TileN > 128;
     if (group == S::Consumers) {
         if constexpr (wide) cutlass::arch::warpgroup_reg_dealloc<40>();

@@ -21,9 +21,11 @@ def bind(kernel, a, b, c, epilogue, device=0):
         return kernel.bind(a, b, c, m, n, k, epilogue, grid=tiles, block=block)
 
     tile_k, strip = ROW_BYTES // a.dtype.itemsize, min(tile_n, STRIP)
+    # Fetching 256 bytes at a time costs more than it gains when rows do not start at such a boundary.
+    promotion = 128 if k * a.dtype.itemsize % 256 else 256
     maps = (
-        cudaaot.TensorMap(a, (min(m, tile_m), tile_k), swizzle=ROW_BYTES, l2_promotion=256),
-        cudaaot.TensorMap(b, (tile_n, tile_k), swizzle=ROW_BYTES, l2_promotion=256),
+        cudaaot.TensorMap(a, (min(m, tile_m), tile_k), swizzle=ROW_BYTES, l2_promotion=promotion),
+        cudaaot.TensorMap(b, (tile_n, tile_k), swizzle=ROW_BYTES, l2_promotion=promotion),
         cudaaot.TensorMap(c, (SLICE, strip), swizzle=strip * c.dtype.itemsize),
     )
     grid = min(tiles, kernel.occupancy(block, device=device).grid)

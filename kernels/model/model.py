@@ -60,31 +60,32 @@ class Model:
             return [launch.bind(kernel, wide, down[i], x, {"x": x, "width": width}, device) for i in range(layers)]
 
         def tuned(name, bind):
-            # All the layers run in each trial: one layer's weights alone would stay in L2, as they never do in a step.
             key = f"tokens={tokens}, width={width}, hidden={hidden}"
-            variants = package.kernels(name)
-            return bind(
-                cudaaot.tune(variants, lambda each: _chain(bind(each)), stream=stream, choices=choices, key=key)
+            # All the layers run in each trial: one layer's weights alone would stay in L2, as they never do in a step.
+            best = cudaaot.tune(
+                package.kernels(name), lambda each: _chain(bind(each)), stream=stream, choices=choices, key=key
             )
+            return bind(best)
 
         norms = [bind_norm(package.kernel("rms_norm"), x, gain[i], normed, device) for i in range(layers)]
         ups, downs = tuned("up", bind_up), tuned("down", bind_down)
 
-        # A captured copy reads its source at each replay, so a step is one call to the driver.
-        self._input, self._output = (cudaaot.pinned(x.shape, x.dtype) for _ in range(2))
+        host_in, host_out = cudaaot.pinned(x.shape, x.dtype), cudaaot.pinned(x.shape, x.dtype)
+        self._input, self._output = np.asarray(host_in), np.asarray(host_out)
+        # A captured copy reads its source at each replay, so the graph is the whole step.
         with stream.capture() as self._graph:
-            stream.copy(x, self._input)
+            stream.copy(x, host_in)
             for layer in zip(norms, ups, downs, strict=True):
                 _chain(layer)(stream=stream)
-            stream.copy(self._output, x)
+            stream.copy(host_out, x)
 
     def __call__(self, x):
         if x.shape != self._input.shape:
             raise ValueError(f"this model takes an array of shape {self._input.shape}, but got one of {x.shape}")
-        np.asarray(self._input)[...] = x
+        self._input[...] = x
         self._graph.launch(stream=self._stream)
         self._stream.synchronize()
-        return np.array(self._output)
+        return self._output.copy()
 
 
 def bind_norm(kernel, x, gain, out, device=0):

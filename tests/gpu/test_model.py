@@ -44,7 +44,7 @@ def assert_matches_reference(result, x, weights):
 
 
 @pytest.mark.parametrize("tokens", [1, 131])
-@pytest.mark.parametrize(("tile_m", "tile_n"), [(64, 16), (64, 32), (128, 128)])
+@pytest.mark.parametrize(("tile_m", "tile_n"), [(64, 16), (64, 64), (128, 128)])
 @pytest.mark.parametrize("path", ["hopper", "ampere"])
 def test_every_variant_replays_with_new_inputs(model_path, weights, path, tile_m, tile_n, tokens):
     if path == "hopper" and cudaaot.Device().capability != (9, 0):
