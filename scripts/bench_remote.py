@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """A fresh checkout with a warm S3 cache, beside a cold build. SeaweedFS runs on loopback, on the same cores.
 
+A warm build of the same sources takes one request; after an edit it would take one for each job.
 Each build is a new process, on a new copy of the project, with a local cache that holds no results. Only the
 cold ones are given the linked assembler, which favours them. Run scripts/install-services first.
 """

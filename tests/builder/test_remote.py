@@ -12,7 +12,7 @@ from projects import run_cli
 from services import require
 from watching import Build, variants
 
-from cudaaot.builder import remote
+from cudaaot.builder import bundle, remote
 from cudaaot.builder.store import Store, without_secrets
 
 
@@ -53,6 +53,20 @@ def test_another_checkout_compiles_nothing_and_gets_the_same_package(tmp_path, s
 def test_only_what_the_store_lacks_is_compiled_and_added(tmp_path, store):
     build = Build(tmp_path).run(variants(tmp_path / "more", 3), remote_cache=str(store))
     assert (build.result.compiled, build.result.cached, len(entries(store))) == (1, 2, 6)
+
+
+def test_a_large_build_comes_as_one_bundle_or_else_entry_by_entry(tmp_path, project, store, package, monkeypatch):
+    monkeypatch.setattr(bundle, "FEWEST_ENTRIES", 4)
+    singles = entries(store)
+    Build(tmp_path).run(project, remote_cache=str(store))
+    (whole,) = set(entries(store)) - set(singles)
+    whole.write_bytes(whole.read_bytes()[:-1])
+    mending = Build(tmp_path).run(project, remote_cache=str(store))
+    assert (mending.labels, len(mending.messages), mending.package) == ([], 1, package)
+    for single in singles:
+        single.unlink()
+    build = Build(tmp_path).run(project, remote_cache=str(store))
+    assert (build.labels, build.messages, build.package) == ([], [], package)
 
 
 def test_a_build_with_nothing_to_do_imports_neither_fsspec_nor_dask(tmp_path, project, store):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from cudaaot.builder import bundle
 from cudaaot.builder.cache import Cache
 from cudaaot.builder.environment import Environment
 from cudaaot.builder.job import Job, Outcome, Output
@@ -54,7 +55,11 @@ class Executor:
                 self._outcomes[key] = output
         if missing := {key: task for key, task in wanted.items() if key not in self._outcomes}:
             self._cut_short = True
-            self._fetch_or_run(missing)
+            remote = self._opened_remote()
+            if remote and len(missing) == len(wanted) >= bundle.FEWEST_ENTRIES:
+                self._fetch_or_run_as_bundle(missing, remote)
+            else:
+                self._fetch_or_run(missing, remote)
             self._cut_short = False
         return [self._outcomes[key] for key in keys]
 
@@ -69,12 +74,26 @@ class Executor:
             if self._remote:
                 self._remote.close()
 
-    def _fetch_or_run(self, tasks: Mapping[str, Task]) -> None:
+    def _fetch_or_run_as_bundle(self, tasks: Mapping[str, Task], remote: "RemoteCache") -> None:
+        """Take what a fresh checkout of the same jobs left in one piece, or else leave that for the next."""
+        name = bundle.key_of(tasks)
+        remote.look_up([name])
+        found = None
+        while remote.asked:
+            found = remote.collect(_WAIT_S).get(name)
+        lacking = set(self._keep(bundle.unpack(tasks, found or b"")))
+        self._fetch_or_run({key: task for key, task in tasks.items() if key in lacking}, remote)
+        if found is None:
+            outcomes = {key: self._outcomes[key] for key in tasks}
+            data = bundle.pack({key: o.to_bytes() if isinstance(o, Output) else b"" for key, o in outcomes.items()})
+            if len(data) <= bundle.LARGEST_BYTES:
+                remote.upload(name, data)
+
+    def _fetch_or_run(self, tasks: Mapping[str, Task], remote: "RemoteCache | None") -> None:
         """Start each job as soon as the remote cache turns out to lack it, while the other lookups go on."""
         from cudaaot.builder.pool import families
 
         jobs = {key: task.job for key, task in tasks.items()}
-        remote = self._opened_remote()
         if remote:
             remote.look_up(key for family in families(jobs).values() for key in family)
         runner: Pool | Cluster | None = None
@@ -92,12 +111,12 @@ class Executor:
                     self._finish(key, tasks[key], outcome)
                     running -= 1
             if remote and remote.asked:
-                misses = {key: jobs[key] for key in self._fetch(remote, 0 if running else _WAIT_S)}
+                misses = {key: jobs[key] for key in self._keep(remote.collect(0 if running else _WAIT_S))}
 
-    def _fetch(self, remote: "RemoteCache", seconds: float) -> list[str]:
-        """Keep the entries that have arrived, and return the keys that have none."""
+    def _keep(self, entries: Mapping[str, bytes | None]) -> list[str]:
+        """Keep what the remote cache gave, and return the keys that have none."""
         misses = []
-        for key, entry in remote.collect(seconds).items():
+        for key, entry in entries.items():
             if entry and (output := self._usable(entry)):
                 self._outcomes[key] = output
                 self._store(key, entry)
