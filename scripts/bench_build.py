@@ -5,6 +5,7 @@ than cores. cudaaot's times include its signatures. "Cold" is an empty cache, ap
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -16,6 +17,9 @@ from pathlib import Path
 from shutil import rmtree
 from tempfile import TemporaryDirectory
 
+import click
+
+import cudaaot
 from cudaaot.toolchain.discovery import find_toolkit
 
 FOUR = [80, 90, 100, 120]
@@ -112,10 +116,10 @@ def cold(title: str, folder: Path, targets: list[int], variants: list[list[str]]
 def unchanged(root: Path, cores: int) -> None:
     folder = project(root / "unchanged", small_files(25), FOUR)
     ours(folder, cores, cold=True)
-    mine, click = medians(
+    mine, floor = medians(
         21, lambda: ours(folder, cores, cold=False)[0], lambda: measure(sys.executable, "-c", "import click")[0]
     )
-    print(f"nothing changed, 100 images: {mine * 1e3:.0f} ms, import click {click * 1e3:.0f} ms: {mine / click:.2f}x")
+    print(f"nothing changed, 100 images: {mine * 1e3:.0f} ms, import click {floor * 1e3:.0f} ms: {mine / floor:.2f}x")
 
 
 def growth(root: Path, cores: int) -> None:
@@ -137,6 +141,8 @@ def main() -> None:
     cores, rounds = arguments.cores, arguments.rounds
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     os.environ.pop("CUDAAOT_REMOTE_CACHE", None)
+    for package in (cudaaot, click):  # as pip does on install; an editable one may have no bytecode
+        compileall.compile_dir(package.__path__[0], quiet=1)
     print(f"CUDA {find_toolkit().version}, {cores} cores, medians of {rounds}")
     with TemporaryDirectory() as name:
         root = Path(name)

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cudaaot.builder.build import Targets, build_project, resolve_targets
+from cudaaot.builder.build import Targets, resolve_targets
 from cudaaot.builder.manifest import read_project
+from cudaaot.builder.pipeline import carry_out
+from cudaaot.builder.plan import planned
 from cudaaot.builder.progress import Progress
 from cudaaot.builder.settings import Settings
 from cudaaot.builder.table import Table
@@ -16,6 +18,7 @@ from cudaaot.package.reader import Archive
 from cudaaot.runtime.packages import Package
 
 _SOURCE = "source.cu"
+_SETTINGS = Settings(explain=False)
 
 
 def compile(
@@ -51,7 +54,8 @@ def compile(
             Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
         try:
             project = read_project(Path(folder, "cudaaot.compile"), root, resolve_targets(target))
-            built = build_project(project, Settings(explain=False), Progress())
+            with planned(project, _SETTINGS) as plan:
+                built = carry_out(plan, _SETTINGS, Progress())
         except Error as error:
             error.args = (str(error).replace(f"{folder}/", "").replace("[modules.jit] ", ""),)
             raise

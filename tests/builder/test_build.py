@@ -163,9 +163,9 @@ def test_an_error_shows_its_line_once_and_spares_the_earlier_package(tmp_path):
 
 def test_warnings_show_once_also_from_the_cache_and_can_be_errors(tmp_path):
     source = "__global__ void k() { int idle; }"
-    first, again = (build(tmp_path, source, defaults="targets = [80, 90]") for _ in range(2))
-    assert again.compiled == 0
-    assert first.messages == again.messages
+    first, again, other = (build(tmp_path, source, defaults="targets = [80, 90]", output=tmp_path / o) for o in "aab")
+    assert again.compiled == other.compiled == 0
+    assert first.messages == again.messages == other.messages
     (warning,) = first.messages
     assert warning.startswith(f"{tmp_path}/k.cu(1): warning")
     with pytest.raises(cudaaot.CompileError, match="idle"):

@@ -63,6 +63,11 @@ class Executor:
             self._cut_short = False
         return [self._outcomes[key] for key in keys]
 
+    def relied_on(self) -> dict[str, str]:
+        """All that the outputs so far rely on."""
+        outputs = [outcome for outcome in self._outcomes.values() if isinstance(outcome, Output)]
+        return {name: state for output in outputs for name, state in output.relies_on.items()}
+
     def close(self) -> None:
         try:
             for runner in (self._pool, self._cluster):

@@ -1,13 +1,19 @@
 """From a project to its jobs: one for each source, set of defines and target."""
 
+import os
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from cudaaot.builder import matrix
-from cudaaot.builder.job import Job, Tree
+from cudaaot.builder.cache import Cache, cache_folder
+from cudaaot.builder.job import Job, Tree, digest_of
+from cudaaot.builder.memo import Memo
 from cudaaot.builder.project import CUDA_SUFFIXES, Module, Place, Project
 from cudaaot.builder.scanner import Scanner
-from cudaaot.builder.tools import PRELUDE, Tools
+from cudaaot.builder.settings import Settings
+from cudaaot.builder.tools import PRELUDE, Tools, find_tools, revision
 from cudaaot.errors import BuildError, ManifestError
 from cudaaot.image import describe_variant
 from cudaaot.package.layout import MAX_IMAGES
@@ -49,7 +55,35 @@ class Task(NamedTuple):
         return f"{self.unit.label} {self.job.target}{'' if self.job.product == 'image' else ' signatures'}"
 
 
-def plan_units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
+class Plan(NamedTuple):
+    project: Project
+    tools: Tools
+    cache: Cache
+    scanner: Scanner
+    units: list[Unit]
+    tasks: list[Task]  # those that can be foreseen
+    trees: dict[object, Tree]  # it grows if a compile shows that a source includes more than was foreseen
+
+
+@contextmanager
+def planned(project: Project, settings: Settings) -> Iterator[Plan]:
+    """Plan a build. What is learned of the toolkit's files until the block ends is kept for the next."""
+    if (settings.jobs is not None and settings.jobs < 1) or not settings.timeout > 0:
+        raise ManifestError("jobs and timeout must be above zero")
+    cache = Cache(cache_folder(settings.cache_dir))
+    memo = Memo(cache.record(digest_of(["memo", sys.prefix, revision()])) if settings.cache else None)
+    try:
+        tools = find_tools(cache, memo)
+        scanner = Scanner(memo, tools.system, os.path.abspath(project.manifest.parent))
+        units = _units(project, tools, scanner)
+        trees: dict[object, Tree] = {}
+        tasks = [task for unit in units for task in _first_tasks(unit, scanner, trees)]
+        yield Plan(project, tools, cache, scanner, units, tasks, trees)
+    finally:
+        memo.save()
+
+
+def _units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
     units: list[Unit] = []
     images = 0
     for module in project.modules:
@@ -73,7 +107,7 @@ def plan_units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
     return units
 
 
-def first_tasks(unit: Unit, scanner: Scanner, trees: dict[object, Tree]) -> Iterator[Task]:
+def _first_tasks(unit: Unit, scanner: Scanner, trees: dict[object, Tree]) -> Iterator[Task]:
     """The unit's images, and its signatures as far as they can be foreseen."""
     for target in unit.targets:
         job = make_job(unit, target, scanner, trees)

@@ -4,10 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudaaot.builder.execute import Executor
-from cudaaot.builder.job import Failure, Outcome, Output, Tree, with_params_of
-from cudaaot.builder.plan import Task, Unit, first_tasks, make_job, signature_job
+from cudaaot.builder.job import Failure, Outcome, Output, with_params_of
+from cudaaot.builder.plan import Plan, Task, make_job, signature_job
 from cudaaot.builder.project import CUDA_SUFFIXES
-from cudaaot.builder.scanner import Scanner
 from cudaaot.image import Image, KernelInfo
 
 
@@ -16,11 +15,9 @@ class Result(NamedTuple):
     outcome: Outcome
 
 
-def run_units(units: list[Unit], scanner: Scanner, executor: Executor) -> tuple[list[Result], list[Task]]:
+def run_tasks(plan: Plan, executor: Executor) -> tuple[list[Result], list[Task]]:
     """The result of each image, with C++ signatures, and every task that it took."""
-    trees: dict[object, Tree] = {}
-    tasks = [task for unit in units for task in first_tasks(unit, scanner, trees)]
-    results = _run_until_headers_suffice(tasks, scanner, trees, executor)
+    results = _run_until_headers_suffice(plan, executor)
     tasks = [task for task, _ in results]
     images = [result for result in results if result.task.job.product == "image"]
     outputs = [(task, outcome) for task, outcome in images if isinstance(outcome, Output)]
@@ -52,11 +49,9 @@ def run_units(units: list[Unit], scanner: Scanner, executor: Executor) -> tuple[
     return images, [*tasks, *wholes.values()]
 
 
-def _run_until_headers_suffice(
-    tasks: list[Task], scanner: Scanner, trees: dict[object, Tree], executor: Executor
-) -> list[Result]:
+def _run_until_headers_suffice(plan: Plan, executor: Executor) -> list[Result]:
     """Run the tasks, and again those that miss a header whose name only a macro could tell."""
-    results = list(map(Result, tasks, executor.run(tasks)))
+    results = list(map(Result, plan.tasks, executor.run(plan.tasks)))
     learned: dict[int, tuple[str, ...]] = {}
     waiting = list(range(len(results)))
     while waiting:
@@ -65,7 +60,7 @@ def _run_until_headers_suffice(
             (unit, job), outcome = results[at]
             if isinstance(outcome, Failure) and outcome.absent_header:
                 learned[at] = (*learned.get(at, ()), outcome.absent_header)
-                tree = make_job(unit, job.target, scanner, trees, learned[at]).tree
+                tree = make_job(unit, job.target, plan.scanner, plan.trees, learned[at]).tree
                 if tree.digest != job.tree.digest:
                     retries[at] = Task(unit, job._replace(tree=tree))
         for at, outcome in zip(retries, executor.run(list(retries.values())), strict=True):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ class Tools(NamedTuple):
         return _fingerprint(parts[part]) if part in parts else None
 
 
+@cache
 def revision() -> str:
     """A digest of the code that makes a job's output. A version number would miss an install from git."""
     digest = hashlib.sha256()

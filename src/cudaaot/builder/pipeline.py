@@ -1,0 +1,84 @@
+"""From a plan to a package's images: run the jobs, report what they said, and check the result."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
+from typing import BinaryIO, NamedTuple
+
+from cudaaot.builder import report
+from cudaaot.builder.budget import check_budgets
+from cudaaot.builder.collect import collect_images
+from cudaaot.builder.execute import AssemblerUnavailable, Executor
+from cudaaot.builder.explain import explain
+from cudaaot.builder.job import Output, digest_of
+from cudaaot.builder.plan import Plan, Task
+from cudaaot.builder.progress import Progress
+from cudaaot.builder.receipt import Receipt
+from cudaaot.builder.rounds import run_tasks
+from cudaaot.builder.settings import Settings
+from cudaaot.image import Image
+from cudaaot.package.writer import write_package
+
+
+class Built(NamedTuple):
+    """A project's images, ready to be written."""
+
+    plan: Plan  # as it was carried out
+    images: list[Image]
+    frames: Mapping[str, bytes]  # by SHA-256
+    compiled: int
+    reasons: dict[str, str]
+    messages: list[str]  # about this run, and then the receipt's
+    receipt: Receipt
+
+    def write(self, file: BinaryIO) -> None:
+        project = self.plan.project
+        write_package(file, project.name, project.version, self.images, lambda image: self.frames[image.sha256])
+
+
+def carry_out(plan: Plan, settings: Settings, progress: Progress) -> Built:
+    try:
+        return _carry_out(plan, settings, progress)
+    except AssemblerUnavailable:
+        return _carry_out(plan._replace(tools=plan.tools.with_ptxas()), settings, progress)
+
+
+def _carry_out(plan: Plan, settings: Settings, progress: Progress) -> Built:
+    project, tools, cache = plan.project, plan.tools, plan.cache
+    executor = Executor(tools, plan.scanner, cache if settings.cache else None, progress, settings)
+    with closing(executor):
+        results, tasks = run_tasks(plan, executor)
+    reasons = _reasons(plan, tasks, executor.ran, settings)
+    if executor.stored:
+        with suppress(OSError):
+            cache.prune(cache.limit, keep_tools=True)
+    report.raise_failures(project, tools.system, results)
+
+    outputs = [(task, outcome) for task, outcome in results if isinstance(outcome, Output)]
+    messages: list[str] = []
+
+    def tell(texts: Iterable[str]) -> None:
+        for text in texts:
+            messages.append(report.with_real_paths(project, tools.system, text))
+            progress.message(messages[-1])
+
+    tell(f"note: skipped module {name}, since none of its targets serves those asked for" for name in project.skipped)
+    idle = [unit.label for unit in plan.units if not unit.targets]
+    tell(f"note: skipped {label}, since its target serves none of its module's" for label in idle)
+    tell(report.compiler_messages([output for _, output in outputs]))
+    images, warnings = collect_images(project, outputs, plan.scanner)
+    tell(warnings)
+    tell(check_budgets(project, images))
+    frames = {output.image.sha256: output.frame for _, output in outputs}
+    compiled = sum(task.job.key(tools.identity) in executor.ran for task, output in outputs if output.image.kernels)
+    receipt = Receipt(len(images), messages, executor.relied_on())
+    return Built(plan, images, frames, compiled, reasons, [*executor.messages, *messages], receipt)
+
+
+def _reasons(plan: Plan, tasks: list[Task], ran: set[str], settings: Settings) -> dict[str, str]:
+    if not settings.cache:
+        return {task.label: "the cache is off" for task in tasks}
+    if not settings.explain:
+        return {}
+    record = plan.cache.record(digest_of(["build", os.path.abspath(plan.project.manifest)]))
+    return explain(record, tasks, plan.tools.identity, ran)

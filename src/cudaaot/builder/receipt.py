@@ -1,0 +1,56 @@
+"""A note of what a package was built from, so that a build with nothing to do need not write it again."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from cudaaot.builder.cache import seal, unseal
+from cudaaot.builder.environment import Environment
+from cudaaot.builder.job import digest_of
+from cudaaot.builder.plan import Plan
+from cudaaot.files import replacing
+
+
+class Receipt(NamedTuple):
+    images: int
+    messages: Sequence[str]
+    relies_on: Mapping[str, str]  # as in Output
+
+
+def read_receipt(plan: Plan, package: Path) -> Receipt | None:
+    """The receipt of the build that wrote `package`, if this plan would write the same bytes."""
+    try:
+        with open(package, "rb") as file:
+            data = unseal(_place(plan, package).read_bytes(), _subject(plan, sha256_of(file)))
+    except OSError:
+        return None
+    if data is None:
+        return None
+    receipt = Receipt(*json.loads(data))
+    return None if Environment(plan.tools, plan.scanner).differing(receipt.relies_on.items()) else receipt
+
+
+def write_receipt(plan: Plan, package: Path, sha256: str, receipt: Receipt) -> None:
+    with suppress(OSError), replacing(_place(plan, package), durable=False) as file:
+        file.write(seal(json.dumps(receipt).encode(), _subject(plan, sha256)))
+
+
+def _place(plan: Plan, package: Path) -> Path:
+    return plan.cache.record(digest_of(["receipt", str(package.absolute())]))
+
+
+def _subject(plan: Plan, sha256: str) -> str:
+    """All that decides a package and its messages, and the package itself. A receipt's checksum covers it."""
+    trees = [tree.digest for tree in plan.trees.values()]
+    return digest_of([repr(plan.project), plan.tools.identity, plan.tools.system, trees, sha256])
+
+
+def sha256_of(file: BinaryIO) -> str:
+    digest = hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest()
