@@ -207,11 +207,11 @@ def test_the_same_inputs_give_the_same_bytes_in_any_folder(tmp_path, compiler, o
     source = """
         #include <assert.h>
         #include <cuda_fp16.h>
-        #include "../shared/h.h"
+        #include "../common/h.h"
         namespace { __device__ int hidden; __global__ void k(__half* x) { assert(x); *x = twice(hidden++); } }
     """
     module = f'sources = "k.cu"\ncompiler = "{compiler}"\noptions = [{options}]\nptx = 90'
-    files = {"../shared/h.h": "static __device__ int twice(int x) { return 2 * x; }"}
+    files = {"../common/h.h": "static __device__ int twice(int x) { return 2 * x; }"}
     one, other = (
         build(tmp_path / name, source, module, files=files, cache=False, jobs=1) for name in ("a/p", "données 测试/$x")
     )

@@ -29,6 +29,8 @@ _INCLUDE = re.compile(rb"#" + _GAP + rb"(include(?:_next)?|embed)\b" + _GAP + rb
 _PROBE = re.compile(rb"_(?:has_include(?:_next)?|HAS_INCLUDE)\s*\(\s*(?:" + _HEADER + rb"|\w)")
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+\w+" + _GAP + _HEADER)
 _ARCH_MACRO = re.compile(rb"__CUDA_ARCH|__CUDA_MINIMUM_ARCH")
+# These stand for the toolkit's headers that a macro may name, which a compile reads without their being copied.
+_TOOLKIT_VERSIONS = {"<cuda/std/version>", "<cuda_runtime_api.h>"}
 
 
 class Facts(NamedTuple):
@@ -108,14 +110,15 @@ class Scanner:
         found: dict[str, tuple[Place, Facts]],
         search: tuple[Place, ...],
     ) -> list[Place]:
-        """What `#include MACRO` may mean: any macro's value, or a file that shadows one already found."""
+        """What `#include MACRO` may mean: a macro's value, a file that shadows a found one, or the toolkit's."""
         names = {
             f'"{name.removeprefix(folder.name + "/")}"'
             for name in found
             for folder in search[: -len(self._system)]
             if folder.name == "." or name.startswith(folder.name + "/")
         }
-        folders = tuple(map(_folder, includers))
+        names |= _TOOLKIT_VERSIONS
+        folders = tuple(dict.fromkeys(map(_folder, includers)))
         return [p for header in sorted(guesses | names) for p in self._resolve(header, folders, search, every=True)]
 
     def _tree(self, found: dict[str, tuple[Place, Facts]]) -> Tree:
