@@ -70,7 +70,8 @@ def ptx_of(source, target="compute_75", *options):
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"k.cu", 0, [], [])
-    flags = [flag.encode() for flag in (f"-arch={target}", "-std=c++17", *options)]
+    # NVRTC's own cache would call the driver, which in this process may be the stand-in.
+    flags = [flag.encode() for flag in (f"-arch={target}", "-std=c++17", "--no-cache", *options)]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)

@@ -104,6 +104,8 @@ class S3:
             key=KEY, secret=SECRET, endpoint_url=f"http://127.0.0.1:{self.port}", use_listings_cache=False
         )
         wait_until(self._takes_files, f"SeaweedFS; see {folder / 'log'}")
+        # A new server waits 12 s before it makes a second volume, and holds up writes meanwhile.
+        wait_until(lambda: len(list(folder.glob(f"{BUCKET}_*.dat"))) > 1, "SeaweedFS to make its volumes")
 
     def _takes_files(self):
         assert self.process.poll() is None, "SeaweedFS has exited"

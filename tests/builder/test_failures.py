@@ -45,7 +45,9 @@ def stuck_build(tmp_path):
     build(tmp_path / "warm-up", FILL)
     write_project(tmp_path, {"cudaaot.toml": manifest(), "k.cu": ENDLESS + FILL, "scratch/.keep": ""})
     environment = {**os.environ, "TMPDIR": str(tmp_path / "scratch")}
-    command = [sys.executable, "-m", "cudaaot", "build", tmp_path, "-j2"]
+    # A shell's background job inherits an ignored SIGINT.
+    main = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import cudaaot.__main__"
+    command = [sys.executable, "-c", main, "build", tmp_path, "-j2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as running:
         try:
             wait_until(lambda: len(list(tmp_path.glob("scratch/*/stage/*/k.cu"))) == 2)
@@ -72,7 +74,7 @@ def test_a_dead_compiler_fails_its_job_by_name(stuck_build, how, complaint):
     running, pids = stuck_build
     for pid in pids:
         os.kill(pid, how)
-    errors = running.communicate()[1]
+    errors = running.communicate(timeout=60)[1]
     assert running.returncode == 1
     assert f"k.cu: error: the compiler {complaint}" in errors
     assert "Traceback" not in errors
@@ -82,7 +84,7 @@ def test_a_dead_compiler_fails_its_job_by_name(stuck_build, how, complaint):
 def test_an_interrupted_build_leaves_no_worker_and_no_files(stuck_build, tmp_path, how):
     running, pids = stuck_build
     running.send_signal(how)
-    assert "Traceback" not in running.communicate()[1]
+    assert "Traceback" not in running.communicate(timeout=60)[1]
     wait_until(lambda: not any(map(is_running, pids)))
     assert len(pids) == 2
     assert not list(tmp_path.glob("scratch/cudaaot-*"))
