@@ -213,6 +213,17 @@ def test_precompiled_headers_change_no_byte(tmp_path):
     assert [message.partition("k.cu")[2] for message in many.messages] == [alone.messages[0].partition("k.cu")[2]]
 
 
+def test_variants_share_signatures_only_where_their_macros_do_not_reach_them(tmp_path):
+    source = '#include <cuda/std/limits>\nextern "C" __global__ void k(NUMBER_TYPE* x) { *x = IN_BODY; }'
+    module = """
+        sources = "k.cu"
+        defines = { NUMBER_TYPE = "{T}", IN_BODY = "{N}" }
+        matrix = { T = ["int", "float"], N = [1, 2] }
+    """
+    found = [image.kernels[0].signature for image in images(build(tmp_path, source, module, jobs=1))]
+    assert found == ["k(int* x)", "k(int* x)", "k(float* x)", "k(float* x)"]
+
+
 @pytest.mark.parametrize("budget", ["{ registers = 2 }", '[{ registers = 200 }, { kernels = "fi*", registers = 2 }]'])
 def test_a_kernel_over_budget_fails_the_build_also_from_the_cache(tmp_path, budget):
     registers = kernels(build(tmp_path / "free", FILL))["fill"].registers

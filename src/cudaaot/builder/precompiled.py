@@ -41,13 +41,26 @@ def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[st
     early = tuple(pair for pair in job.defines if pair[0].partition("(")[0].encode() in mentioned)
     late = "".join(f"#define {name} {value}\n" for name, value in job.defines if (name, value) not in early)
     folder = scratch / "precompiled"
-    stamp = folder / str(hash((family(job), early)))
-    if not stamp.exists():
+    home = folder / str(hash(family(job)))
+    stamp = home / str(hash(early))
+    if not home.exists():
         shutil.rmtree(folder, ignore_errors=True)  # each takes up to 300 MB
         stamp.mkdir(parents=True)
+    elif not stamp.exists():  # the headers mention a define that varies, so a new one would be used only once
+        return text, job.defines, []
     line = text.count(b"\n", 0, end) + 1
     text = b"%s#pragma nv_hdrstop\n%s#line %d\n%s" % (text[:end], late.encode(), line, text[end:])
     return text, early, ["--pch", f"--pch-dir={stamp}", "--pch-messages=false", _QUIET_ABOUT_LINE]
+
+
+def telling_defines(job: Job) -> Pairs:
+    """The job's defines, less those that none of its staged files, headers and templates mentions."""
+    texts = [Path(name).read_bytes() for name, _ in job.tree.files]
+    texts += [text.encode() for text in (*job.kernels, *(value for _, value in job.defines))]
+    if any(b"##" in text for text in texts):  # a name could be pasted together
+        return job.defines
+    mentioned = _words(tuple(name for name, _ in job.tree.system)).union(*map(cxx_text.words, texts))
+    return tuple(pair for pair in job.defines if pair[0].partition("(")[0].encode() in mentioned)
 
 
 def _is_system(header: str, job: Job) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cudaaot.binary.names import param_types
 from cudaaot.binary.ptx import read_ptx
+from cudaaot.builder import precompiled
 from cudaaot.builder.frontend import Refused, compile_source
 from cudaaot.builder.job import Job, Output
 from cudaaot.builder.project import CUDA_SUFFIXES
@@ -22,7 +23,26 @@ Layouts = dict[str, tuple[int, int]]  # size and alignment by name
 _LAYOUT = re.compile(rb"__cudaaot_layout_(\d+) = (\d+);")
 
 
+_last_outline: dict[Job, Output] = {}
+
+
 def read_signatures(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Output:
+    """Variants whose macros stand only in the kernels' bodies have one outline, and it is compiled once."""
+    if not precompile or job.product != "outline":
+        return _compiled_signatures(job, tools, stage, precompile)
+    essence = job._replace(defines=precompiled.telling_defines(job))
+    if essence in _last_outline:
+        return _last_outline[essence]
+    # A precompiled header pays only once a second outline of this source shows that they differ.
+    differs = any(earlier.tree.digest == job.tree.digest for earlier in _last_outline)
+    output = _compiled_signatures(job, tools, stage, differs)
+    _last_outline.clear()
+    if output.image.compiler and not output.relies_on:  # the headers that only nvcc reads were not searched
+        _last_outline[essence] = output
+    return output
+
+
+def _compiled_signatures(job: Job, tools: Tools, stage: Stage, precompile: bool) -> Output:
     kernels: list[KernelInfo] = []
     variables: list[Variable] = []
     compilers, relies_on = set(), {}
