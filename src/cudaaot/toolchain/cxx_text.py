@@ -10,6 +10,10 @@ _TEMPLATE_KERNEL = re.compile(rb"\btemplate\s*<([^;{}]+?)>[^;{}<>]*?\b__global__
 _VARIABLES = re.compile(rb"\b__(?:device|constant|managed)__\b((?:[^;{}()]|\([^;{}()]*\)|=\s*\{[^;]*\})*);")
 _CONSTANTS = re.compile(rb"(?:^|[;{}>])\s*(?:(?:static|inline)\s+)*const(?:expr)?\s([^;{}()=]*)[={]", re.MULTILINE)
 _WORD = re.compile(rb"[A-Za-z_]\w*")
+_NOT_A_NAME = re.compile(rb"<[^<>]*>|\b(?:const|volatile|typename|struct|class|union|enum|__grid_constant__)\b")
+_BY_VALUE = re.compile(
+    rb"[(,]\s*[\w:]+(?:\s*::\s*\w+)*\s+(?!(?:char|short|int|long|double|__int128)\b)(\w+)\s*(?=[,)])"
+)
 
 
 def _blank(match: re.Match[bytes]) -> bytes:
@@ -62,7 +66,15 @@ def without_kernel_bodies(text: bytes) -> bytes:
                 body = text[kernel.end() : brace.start()]
                 directives = _DIRECTIVE.findall(body)
                 lasting = [line for line in directives if not re.match(rb"\s*#\s*(pragma|include)", line)]
-                kept += [text[done : kernel.end()], b"\n", *(line + b"\n" for line in lasting)]
+                kept += [text[done : kernel.end()], _uses(kernel[0]), b"\n", *(line + b"\n" for line in lasting)]
                 done = brace.start()
                 break
     return b"".join([*kept, text[done:]])
+
+
+def _uses(head: bytes) -> bytes:
+    """A use of each parameter that may be a struct: nvcc describes none above 128 bytes that nothing uses."""
+    removed = 1
+    while removed:
+        head, removed = _NOT_A_NAME.subn(b" ", head)
+    return b"".join(b'asm volatile("" :: "l"(__builtin_addressof(%s)));' % name for name in _BY_VALUE.findall(head))
