@@ -23,6 +23,13 @@ constexpr int Warpgroup = 128;  // threads
 constexpr int Slice = 64;       // the rows that one wgmma covers
 constexpr int RowBytes = 128;   // of a stage of A or B: the widest swizzle
 
+// A CUtensorMap that says which box and swizzle it must have, so that a launch can make it from an array.
+template <class Box, int Swizzle>
+union TensorMapOf {
+    CUtensorMap map;
+    Box* box;
+};
+
 // Row-major tiles in shared memory whose rows are exactly one swizzle wide, as TMA writes and reads them.
 template <class T, int Rows, int Columns, int Count>
 __device__ auto swizzled(void* first) {
@@ -60,6 +67,13 @@ struct Shared {
     // C leaves in strips, since a whole tile would take the place of a stage or two.
     static constexpr int Strip = TileN < 64 ? TileN : 64;
 
+    // Low tiles are for few rows. They load A in short boxes, and leave out those that would hold nothing but zeros.
+    static constexpr int RowsOfA = Consumers > 1 ? TileM : 16;
+
+    using MapA = TensorMapOf<const T[RowsOfA][TileK], RowBytes>;
+    using MapB = TensorMapOf<const T[TileN][TileK], RowBytes>;
+    using MapC = TensorMapOf<Output<T>[Slice][Strip], Strip * sizeof(Output<T>)>;
+
     alignas(1024) char a[Stages][TileM * RowBytes];
     alignas(1024) char b[Stages][TileN * RowBytes];
     alignas(1024) Output<T> c[Consumers][2][Slice * Strip];
@@ -75,19 +89,23 @@ __device__ void produce(Shared<T, TileM, TileN>& shared, const CUtensorMap& a, c
                         int m, int n, int k) {
     using S = Shared<T, TileM, TileN>;
     constexpr auto hint = uint64_t(TMA::CacheHintSm90::EVICT_NORMAL);
-    // The box of a low A is only m rows high, which spares filling the rest with zeros. What is left in those rows of
-    // the stage reaches only rows of C that do not exist.
-    int bytes = (min(m, TileM) + TileN) * RowBytes;
 
     Tiles<TileM, TileN> tiles(m, n);
     Cursor<S::Stages> at;
     for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
         auto [top, left] = tiles.corner(tile);
+        // What is left in the stage below these rows reaches only rows of C that do not exist.
+        int rows = round_up(min(m - top, TileM), S::RowsOfA);
+        CUTE_NO_UNROLL
         for (int depth = 0; depth < k; depth += S::TileK, at.advance()) {
             uint64_t* full = &shared.full[at.stage];
             ClusterBarrier::wait(&shared.empty[at.stage], at.phase ^ 1);  // the lap before, so the first does not wait
-            ClusterTransactionBarrier::arrive_and_expect_tx(full, bytes);
-            SM90_TMA_LOAD_2D::copy(&a, full, hint, shared.a[at.stage], depth, top);
+            ClusterTransactionBarrier::arrive_and_expect_tx(full, (rows + TileN) * RowBytes);
+            CUTE_UNROLL
+            for (int row = 0; row < TileM; row += S::RowsOfA) {
+                if (row > 0 && row >= rows) break;
+                SM90_TMA_LOAD_2D::copy(&a, full, hint, &shared.a[at.stage][row * RowBytes], depth, top + row);
+            }
             SM90_TMA_LOAD_2D::copy(&b, full, hint, shared.b[at.stage], depth, left);
         }
     }
@@ -115,6 +133,7 @@ struct Consumer {
         clear(sums);
 
         int earlier = 0;
+        CUTE_NO_UNROLL  // unrolling hides nothing here, and only adds arithmetic on addresses
         for (int depth = 0; depth < k; depth += S::TileK, at.advance()) {
             ClusterBarrier::wait(&shared.full[at.stage], at.phase);
             warpgroup_fence_operand(sums);
@@ -176,8 +195,9 @@ struct Consumer {
 // Any grid will do. The block is a warpgroup for each consumer, then one for the producer.
 template <class T, int TileM, int TileN, class Epilogue>
 __global__ void __launch_bounds__((TileM / Slice + 1) * Warpgroup, 1)
-gemm(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
-     const __grid_constant__ CUtensorMap c, int m, int n, int k, Epilogue epilogue) {
+gemm(const __grid_constant__ typename Shared<T, TileM, TileN>::MapA a,
+     const __grid_constant__ typename Shared<T, TileM, TileN>::MapB b,
+     const __grid_constant__ typename Shared<T, TileM, TileN>::MapC c, int m, int n, int k, Epilogue epilogue) {
     using S = Shared<T, TileM, TileN>;
     __shared__ S shared;
 
@@ -190,7 +210,7 @@ gemm(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap 
         cutlass::arch::fence_view_async_shared();
     }
     if (threadIdx.x == 0) {
-        const CUtensorMap* maps[] = {&a, &b, &c};
+        const CUtensorMap* maps[] = {&a.map, &b.map, &c.map};
         for (auto map : maps) prefetch_tma_descriptor(reinterpret_cast<const TmaDescriptor*>(map));
     }
     __syncthreads();
@@ -200,14 +220,14 @@ gemm(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap 
     constexpr bool wide = S::Consumers == 2 && TileN > 128;
     if (group == S::Consumers) {
         if constexpr (wide) cutlass::arch::warpgroup_reg_dealloc<40>();
-        if (thread < 32 && elect_one_sync()) produce(shared, a, b, m, n, k);
+        if (thread < 32 && elect_one_sync()) produce(shared, a.map, b.map, m, n, k);
     } else {
         if constexpr (wide) cutlass::arch::warpgroup_reg_alloc<232>();
         Tiles<TileM, TileN> tiles(m, n);
         Consumer<T, TileM, TileN> consumer{shared, group, thread};
         for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
             auto [top, left] = tiles.corner(tile);
-            consumer.store(consumer.multiply(k), c, top + group * Slice, left, m, n, epilogue);
+            consumer.store(consumer.multiply(k), c.map, top + group * Slice, left, m, n, epilogue);
         }
         tma_store_wait<0>();  // shared memory must outlive the stores that read it
     }

@@ -90,9 +90,8 @@ class Model:
 
 def bind_norm(kernel, x, gain, out, device=0):
     tokens, width = x.shape
-    info = kernel.info(device)
-    shape = {"grid": tokens, "block": info.max_threads, "dependent": launch.is_hopper(info)}
-    return kernel.bind(x, gain, out, width, EPSILON, **shape)
+    block, dependent = kernel.info(device).max_threads, launch.is_hopper(kernel, device)
+    return kernel.bind(x, gain, out, width, EPSILON, grid=tokens, block=block, dependent=dependent)
 
 
 def _chain(launches):

@@ -11,7 +11,7 @@ Kind = Literal[
     "array",  # `count` times `element`
     "struct",  # `fields`, with those of base classes first
     "union",  # `fields`, which overlap
-    "tensor_map",  # CUtensorMap
+    "tensor_map",  # CUtensorMap; one that is declared as TensorMapOf has its box, an array, in `element`
     "void",
     # No C++ type is known, only `size`. Where PTX declares an integer, `dtype` is one of that width,
     # but PTX says neither its sign nor whether eight bytes are a pointer.
@@ -55,6 +55,7 @@ class Type:
     count: int = 0
     fields: tuple["Field", ...] = ()
     values: tuple[tuple[str, int], ...] = ()
+    swizzle: int = 0  # of a tensor map's box, in bytes
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ SOURCE = """
     __global__ void numbers(const __nv_bfloat16* __restrict__ b, __half2 h, __nv_fp8_e4m3* q, float4 v, int3* w,
                             uint64_t u, bool flag, signed char c, std::byte* raw, float** rows, __int128 wide) {}
     extern "C" __global__ void mapped(int n, const __grid_constant__ CUtensorMap map) {}
+    template <class Box, int Swizzle = 0> union TensorMapOf { CUtensorMap map; Box* box; };
+    using Element = __half;
+    using Loaded = TensorMapOf<const Element[8][64], 64 * sizeof(Element)>;
+    struct Large { TensorMapOf<float[16]> stored; int n; };
+    __global__ void declared(const __grid_constant__ Loaded loaded, Large const large, const Config, unsigned int) {}
     __global__ void twice(int* x) {}
     __global__ void twice(float* y) {}
     static __global__ void local(long n) {}
@@ -55,6 +60,7 @@ def test_signatures_read_as_the_source_declares_them(built):
         "numbers(const __nv_bfloat16* b, __half2 h, __nv_fp8_e4m3* q, float4 v, int3* w, uint64_t u, bool flag, "
         "signed char c, std::byte* raw, float** rows, __int128 wide)",
         "mapped(int n, const CUtensorMap map)",
+        "declared(const Loaded loaded, const Large large, const Config arg2, unsigned int arg3)",
         "twice(int* x)",
         "twice(float* y)",
         "local(long n)",
@@ -98,6 +104,15 @@ def test_library_types_count_as_their_dtypes(built):
         ("vector", "int32", 3, 4),
     ]
     assert types(built, "mapped")["map"].kind == "tensor_map"
+
+
+def test_a_tensor_map_records_the_box_that_it_declares(built):
+    found = types(built, "declared")
+    loaded, stored = found["loaded"], found["large"].fields[0].type
+    rows, row = loaded.element, loaded.element.element
+    assert (loaded.kind, loaded.swizzle, rows.count, row.count, rows.const) == ("tensor_map", 128, 8, 64, True)
+    assert (row.element.dtype, stored.element.element.dtype) == ("float16", "float32")
+    assert (stored.kind, stored.swizzle, stored.element.count, stored.element.const) == ("tensor_map", 0, 16, False)
 
 
 def test_variables_have_types(built):

@@ -106,7 +106,7 @@ def test_the_tuned_variant_is_right_and_has_large_tiles_for_a_large_product(gemm
     [
         ([(8, 16), (8, 32), (8, 8)], "float16", "needs shapes"),
         ([(0, 16), (8, 16), (0, 8)], "float16", "not empty"),
-        ([(8, 16), (8, 16), (8, 8)], "bfloat16", "needs the dtypes"),
+        ([(8, 16), (8, 16), (8, 8)], "bfloat16", "needs float16 data"),
         ([(8, 12), (8, 12), (8, 8)], "float16", "multiples of 16 bytes"),
         ([(8, 16), (7, 16), (8, 7)], "float16", "multiples of 16 bytes"),
     ],

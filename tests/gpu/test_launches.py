@@ -120,6 +120,18 @@ def test_a_tensor_map_loads_a_tile_and_fills_what_is_outside(hopper, package, st
     assert np.isnan(tile[4:]).all()
 
 
+def test_a_declared_tensor_map_is_made_from_an_array_or_checked(hopper, package, stream):
+    host = np.arange(20 * 40, dtype=np.float32).reshape(20, 40)
+    matrix, out = stream.upload(host), stream.zeros((8, 16), "float32")
+    kernel = package.kernel("load_declared_tile")
+    for row, source in ((3, matrix), (5, cudaaot.TensorMap(matrix, (8, 16)))):
+        kernel(row, source, 4, out, grid=1, block=1, stream=stream)
+        np.testing.assert_array_equal(stream.download(out), host[row : row + 8, 4:20])
+    # The kernel would wait for good for the rows that this box lacks.
+    with pytest.raises(cudaaot.ArgumentError, match=r"needs a map with box=\(8, 16\)"):
+        kernel(3, cudaaot.TensorMap(matrix, (4, 16)), 4, out, grid=1, block=1, stream=stream)
+
+
 def test_the_driver_encodes_maps_of_every_rank_and_width(hopper, stream):
     maps = [
         cudaaot.TensorMap(stream.empty((2,) * (rank - 1) + (64,), dtype), (1,) * (rank - 1) + (16,), swizzle=swizzle)
@@ -146,6 +158,6 @@ def test_info_agrees_with_the_driver(package):
 
     for kernel in package.kernels():
         info, handle = kernel.info(), kernel._function(0).handle
-        assert divmod(info.target.sm, 10) == cudaaot.Device().capability
+        assert info.target == "sm_{}{}".format(*cudaaot.Device().capability)
         assert info.registers == get_attribute(handle, 0, "NUM_REGS", kernel.name)
         assert info.shared_bytes == get_attribute(handle, 0, "SHARED_SIZE_BYTES", kernel.name)

@@ -96,6 +96,6 @@ def test_the_app_needs_no_pytorch_and_no_compiler_and_keeps_its_choices(model_pa
     tuned = run_app()
     assert sorted(label.split()[0] for label in tuned.values()) == ["down", "up"]
     # Tiles that tuning would not pick for one token.
-    edited = {entry: f"{label.split()[0]} (M=128, N=128, T=float16)" for entry, label in tuned.items()}
+    edited = {entry: f"{label.split()[0]} (M=128, N=128)" for entry, label in tuned.items()}
     choices.write_text(json.dumps(edited))
     assert run_app() == edited

@@ -61,7 +61,7 @@ def test_a_source_with_host_code_runs(tmp_path, stream, native):
 def test_embedded_ptx_runs_where_no_cubin_fits(tmp_path, stream):
     package = build(tmp_path, {"k.cu": DOUBLE}, 'sources = ["k.cu"]', 'targets = ["sm_75"]\nptx = "compute_75"')
     assert doubles(package.kernel("twice"), stream)
-    assert str(package.kernel("twice").info().target) == "compute_75"
+    assert package.kernel("twice").info().target == "compute_75"
 
 
 @pytest.mark.parametrize("kind", ["cubin", "ptx"])

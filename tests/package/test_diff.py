@@ -26,6 +26,11 @@ def struct(*types):
     return Type("S", "struct", 8, 4, fields=tuple(Field(f"f{at}", type_, 4 * at) for at, type_ in enumerate(types)))
 
 
+def tensor_map(columns, swizzle):
+    box = Type("box", "array", 4 * columns, element=FLOAT, count=columns)
+    return Type("Map", "tensor_map", 128, 64, element=box, swizzle=swizzle)
+
+
 def test_moving_a_kernel_to_another_file_or_module_changes_nothing(changes):
     assert changes(on("sm_80", kernel("k", INT)), on("sm_80", kernel("k", INT), module="b", source="b.cu")) == []
 
@@ -50,6 +55,8 @@ def test_a_dropped_target_is_one_change_but_a_kernel_that_vanishes_from_one_brea
         ((INT,), (INT, INT), True),
         ((pointer(replace(FLOAT, const=True)),), (pointer(FLOAT),), True),
         ((struct(INT, FLOAT),), (struct(FLOAT, INT),), True),
+        ((tensor_map(8, 32),), (tensor_map(4, 32),), True),
+        ((tensor_map(8, 32),), (tensor_map(8, 64),), True),
         ((INT,), (replace(INT, name="int32_t"),), False),
         ((INT,), (replace(INT, name="const int", const=True),), False),
     ],

@@ -25,13 +25,13 @@ def golden():
 def test_it_has_not_been_rebuilt():
     assert (
         hashlib.sha256(PATH.read_bytes()).hexdigest()
-        == "9730955b5d825a46e52c8e6243672784425ee11b27f5b2d5e0aea61caf894637"
+        == "ff66f32c68f783f364622371aeb04b5665fdf4212a146d79e1fcf70818aa32bd"
     )
 
 
 def test_it_is_whole(golden):
     assert (golden.format, golden.name, golden.version) == (1, "golden", "1.2.3")
-    assert (len(golden.verify()), len(all_kernels(golden))) == (7 * 5, 3 + 2 * 6)
+    assert (len(golden.verify()), len(all_kernels(golden))) == (7 * 5, 4 + 2 * 6)
 
 
 def test_a_structs_layout(golden):
@@ -49,6 +49,11 @@ def test_a_structs_layout(golden):
     ]
     assert (fields[0].type.dtype, fields[0].type.values) == ("int16", (("fast", -1), ("exact", 2)))
     assert (fields[5].type.element.dtype, fields[5].type.element.const) == ("float64", True)
+
+
+def test_a_tensor_maps_box(golden):
+    tiles = find_kernel(golden, "mapped").holders[0][1].params[0].type
+    assert (tiles.kind, tiles.swizzle, tiles.element.count, tiles.element.element.count) == ("tensor_map", 64, 8, 16)
 
 
 @pytest.mark.parametrize(("sm", "target"), [(86, "sm_80"), (90, "sm_90a"), (103, "sm_100f"), (110, "compute_80")])

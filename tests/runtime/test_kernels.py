@@ -1,6 +1,7 @@
 import copy
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 
 import pytest
 from cuda.bindings import driver as cuda
@@ -88,9 +89,10 @@ def test_clusters_need_a_gpu_that_has_them(package):
 def test_info_occupancy_and_carveout(driver, package):
     saxpy = package.kernel("saxpy")
     assert saxpy.info().signature == "saxpy(float a, const float* x, float* y, int n)"
+    assert (saxpy.info().target, astuple(saxpy.info().params[1])) == ("sm_90", ("x", "const float*", 8, 8))
     assert (saxpy.info().max_block_threads, saxpy.info().max_dynamic_shared_bytes) == (1024, 232448)
-    assert saxpy.occupancy() == (1024, 2, 264, 1.0)
-    assert saxpy.occupancy((32, 24)) == (768, 2, 264, 0.75)
+    assert astuple(saxpy.occupancy()) == (1024, 2, 264, 1.0)
+    assert astuple(saxpy.occupancy((32, 24))) == (768, 2, 264, 0.75)
     driver.calls()
     saxpy.set_carveout(50)
     assert driver.calls("cuKernelSetAttribute") == [["cuKernelSetAttribute", "9", "50"]]
@@ -155,32 +157,3 @@ def test_bind_checks_at_once_and_packs_once(driver, package, stream):
     assert launch.attributes == {"cluster": (2, 1, 1), "cooperative": (1,)}
     with pytest.raises(cudaaot.ArgumentError, match="only stream="):
         bound(grid=2, stream=stream)
-
-
-def test_a_tensor_map_is_encoded_innermost_axis_first(driver, launch, stream):
-    array = stream.empty((3, 20, 64), "bfloat16")
-    tiles = cudaaot.TensorMap(array, (1, 8, 32), swizzle=64, l2_promotion=256, steps=(1, 2, 1), fill_nan=True)
-    (call,) = driver.calls("cuTensorMapEncodeTiled")
-    assert call[1:] == ["9", "2", "3", "1", "64,0,32,1", "20,128,8,2", "3,2560,1,1"]
-    expected = struct.pack("Q120x", array.pointer)
-    array.close()
-    assert launch("takes_tensor_map", tiles).parameters == [expected] == [bytes(tiles)]
-    assert driver.is_allocated(struct.unpack_from("Q", expected)[0])
-
-
-@pytest.mark.parametrize(
-    ("shape", "box", "keywords", "reason"),
-    [
-        ((4, 6), (4, 4), {}, "multiples of 16 bytes"),
-        ((4, 8), (4,), {}, "box to be 2 integers"),
-        ((4, 8), (257, 4), {}, "from 1 to 256"),
-        ((4, 8), (4, 3), {}, "rows are a multiple of 16 bytes"),
-        ((4, 64), (4, 64), {"swizzle": 128}, "at most the swizzle's 128 bytes"),
-        ((4, 8), (4, 4), {"swizzle": 16}, "swizzle to be one of"),
-        ((4, 8), (4, 4), {"fill_nan": True}, "floating-point"),
-        ((0, 8), (4, 4), {}, "not empty"),
-    ],
-)
-def test_a_wrong_tensor_map_names_the_rule(stream, shape, box, keywords, reason):
-    with pytest.raises(cudaaot.ArgumentError, match=reason):
-        cudaaot.TensorMap(stream.empty(shape, "int32"), box, **keywords)

@@ -40,7 +40,7 @@ def package_for(*targets, **options):
     ],
 )
 def test_a_gpu_gets_the_best_image(driver, targets, device, chosen):
-    assert str(package_for(*targets).kernel("k").info(device).target) == chosen
+    assert package_for(*targets).kernel("k").info(device).target == chosen
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_cubin_from_a_later_major_release_needs_a_newer_driver(driver):
 
 def test_one_package_serves_several_gpus_and_loads_each_image_once(driver, package):
     for name in ("saxpy", "add"):
-        assert [str(package.kernel(name).info(d).target) for d in (SM_90, SM_80, SM_89)] == ["sm_90", "sm_80", "sm_80"]
+        assert [package.kernel(name).info(d).target for d in (SM_90, SM_80, SM_89)] == ["sm_90", "sm_80", "sm_80"]
     assert len(driver.calls("cuLibraryLoadData")) == 2
 
 

@@ -41,7 +41,8 @@ _Integer: _t.TypeAlias = int | _NumPyInteger | _CTypesScalar[int]
 _Bool: _t.TypeAlias = _Integer | _NumPyValue
 _Real: _t.TypeAlias = float | _NumPyInteger | _NumPyFloat | _CTypesScalar[float]
 _Complex: _t.TypeAlias = complex | _Real | _NumPyValue
-_Pointer: _t.TypeAlias = _DLPackArray | _CudaArray | _cudaaot.View | _Integer | _ctypes.c_void_p | None
+_Array: _t.TypeAlias = _DLPackArray | _CudaArray | _cudaaot.View
+_Pointer: _t.TypeAlias = _Array | _Integer | _ctypes.c_void_p | None
 _Raw: _t.TypeAlias = bytes | _NumPyValue | _ctypes.Structure | _ctypes.Union | _ctypes.Array[_t.Any]
 _Extent: _t.TypeAlias = int | _t.Sequence[int]
 """
@@ -104,7 +105,7 @@ class Annotations:
                 literal = ", ".join(ascii(name) for name, _ in type_.values)
                 return self._alias(f"_Integer | _enum.Enum | _t.Literal[{literal}]") if literal else "_Integer"
             case "tensor_map":
-                return "_cudaaot.TensorMap | bytes"
+                return "_cudaaot.TensorMap | bytes" + " | _Array" * bool(type_.element)
             case "vector" | "array":
                 return self._alias(self._elements(type_))
             case "struct" | "union":

@@ -105,9 +105,9 @@ class _Layouts:
         if id(type_) not in self._known:
             element = type_.element
             layout = (
-                (type_.kind, type_.size, type_.dtype, type_.count),
-                # const matters only behind a pointer, where it lets a read-only array through.
-                element and (self._of(element), element.const and type_.kind == "pointer"),
+                (type_.kind, type_.size, type_.dtype, type_.count, type_.swizzle),
+                # const matters only behind a pointer or a tensor map, where it lets a read-only array through.
+                element and (self._of(element), element.const and type_.kind in ("pointer", "tensor_map")),
                 tuple((f.name, self._of(f.type), f.offset, f.bits, f.bit_offset) for f in type_.fields),
             )
             self._known[id(type_)] = self._numbers.setdefault(layout, len(self._numbers))

@@ -49,6 +49,7 @@ def encode(images: Sequence[Image]) -> Json:
                 count=type_.count or None,
                 fields=[[f.name, number(f.type), f.offset, f.bits, f.bit_offset] for f in type_.fields],
                 values=[list(pair) for pair in type_.values],
+                swizzle=type_.swizzle or None,
             )
             numbers[type_] = len(types)
             types.append({"name": type_.name, "kind": type_.kind, "size": type_.size, "align": type_.align, **row})
@@ -147,6 +148,7 @@ def _types(rows: list[Json]) -> list[Type]:
                 _count(row.get("count", 0)),
                 tuple(Field(_text(name), types[type_], *map(_count, at[:3])) for name, type_, *at in members),
                 tuple((_text(name), _exactly(int, value)) for name, value in row.get("values", ())),
+                _count(row.get("swizzle", 0)),
             )
         )
     return types

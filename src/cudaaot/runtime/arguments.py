@@ -7,12 +7,13 @@ from typing import Any
 
 from cudaaot.errors import ArgumentError, ClosedError
 from cudaaot.image import KernelInfo
-from cudaaot.runtime import arrays, launcher, pointers, producers, scalars
+from cudaaot.runtime import arrays, pointers, producers, scalars
 from cudaaot.runtime.arrays import Array, View
 from cudaaot.runtime.lifetime import Resource
 from cudaaot.runtime.pointers import Pointee
 from cudaaot.runtime.queues import Queue
-from cudaaot.runtime.refusals import Refusal, show, with_article
+from cudaaot.runtime.refusals import Refusal, show
+from cudaaot.runtime.tensor_maps import Declared, TensorMap
 from cudaaot.signature import Field, Type
 
 _CTYPES_AGGREGATES = (ctypes.Structure, ctypes.Union, ctypes.Array)
@@ -63,6 +64,8 @@ class Packer:
             return self._elements(type_, value)
         if kind in ("struct", "union"):
             return self._members(type_, value)
+        if kind == "tensor_map" or isinstance(value, TensorMap):
+            return self._tensor_map(type_, value)
         return self._opaque(type_, value)
 
     def _pointer(self, pointee: Pointee, value: Any) -> bytes:
@@ -78,10 +81,8 @@ class Packer:
             raise Refusal(needs, show(number))
         value, _, any_strides, any_access, dtype = (value if isinstance(value, View) else arrays.view(value))._parts
         array = producers.read(value, self.queue, needs)
-        address, dtype = self._use(array), dtype or array.dtype
-        if pointee.dtypes and dtype not in pointee.dtypes:
-            fix = f'convert it, or pass its bytes with cudaaot.view(array, dtype="{pointee.dtypes[0]}")'
-            raise Refusal(f"{pointee.dtypes[0]} data", with_article(f"{dtype} array"), fix)
+        address = self._use(array)
+        pointers.require_dtype(pointee, dtype or array.dtype)
         if not any_strides:
             arrays.require_dense(array, "make a contiguous copy, or pass cudaaot.view(array, strided=True)")
         if pointee.written and not any_access:
@@ -152,13 +153,18 @@ class Packer:
         number = scalars.integer(int.from_bytes(data, "little", signed=signed), low, low + (1 << field.bits) - 1)
         return (number & (1 << field.bits) - 1) << field.bit_offset
 
-    def _opaque(self, type_: Type, value: Any) -> bytes:
-        """A tensor map, or a parameter of which only the size, and perhaps that it is an integer, is known."""
-        if launcher.readers.get(type(value)) == launcher.TENSOR_MAP:
+    def _tensor_map(self, type_: Type, value: Any) -> bytes:
+        if isinstance(value, TensorMap):
             self._use(value._array)
-            return _raw(type_, bytes(value))
-        if type_.kind == "tensor_map":
+            return _raw(type_, Declared.by(type_).accept(value) if type_.element else bytes(value))
+        if not type_.element:
             raise Refusal(f"a cudaaot.TensorMap or {type_.size} bytes", show(value))
+        array = producers.read(value, self.queue, "an array or a cudaaot.TensorMap")
+        self._use(array)
+        return _raw(type_, Declared.by(type_).encode(array, self.device))
+
+    def _opaque(self, type_: Type, value: Any) -> bytes:
+        """A parameter of which only the size, and perhaps that it is an integer, is known."""
         if not type_.dtype and (data := _bytes_of(value)) is not None:
             return _raw(type_, data)
         number, bits = scalars.plain(value), 8 * type_.size

@@ -1,5 +1,6 @@
 """GPUs and their memory pools."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from cudaaot.runtime.memory import Shape
 from cudaaot.runtime.refusals import Refusal, show
 
 
-class Limits(NamedTuple):
+@dataclass(frozen=True)
+class Limits:
     multiprocessors: int
     threads_per_block: int
     threads_per_multiprocessor: int
@@ -29,7 +31,8 @@ class MemoryInfo(NamedTuple):
     total: int
 
 
-class PoolStats(NamedTuple):
+@dataclass(frozen=True)
+class PoolStats:
     """Bytes that buffers use, and that the pool has taken from the device; now and at their highest."""
 
     used: int

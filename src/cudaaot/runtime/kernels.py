@@ -16,7 +16,7 @@ from cudaaot.runtime.queues import Queue, StreamLike
 from cudaaot.runtime.refusals import Refusal
 
 if TYPE_CHECKING:  # imported when used, to keep it out of the start-up time
-    from cudaaot.runtime.queries import LoadedKernelInfo, Occupancy
+    from cudaaot.runtime.queries import Info, Occupancy
 
 Extent = int | Sequence[int]
 
@@ -77,7 +77,7 @@ class Kernel(launcher.KernelBase):
         """Check and pack a launch once, to run it any number of times with `bound(stream=...)`."""
         return BoundLaunch(self, arguments, (grid, block, shared_bytes, cluster, cooperative, dependent))
 
-    def info(self, device: int | Device = 0) -> "LoadedKernelInfo":
+    def info(self, device: int | Device = 0) -> "Info":
         """The target, signature and limits of the image that this device gets."""
         from cudaaot.runtime.queries import describe
 

@@ -1,7 +1,9 @@
 """What the C launcher is told about a kernel or a bound launch on one device."""
 
 import os
+from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 from cudaaot import driver
 from cudaaot.runtime import contexts, launcher, pointers, queues, scalars
@@ -14,9 +16,10 @@ from cudaaot.runtime.functions import MOST_CLUSTER_BLOCKS, Function
 from cudaaot.runtime.launches import Launch
 from cudaaot.runtime.lifetime import Resource
 from cudaaot.runtime.streams import Stream
-from cudaaot.signature import Param
+from cudaaot.runtime.tensor_maps import Declared
+from cudaaot.signature import Param, Type
 
-# How C converts an argument, as in launcher.h. Python encodes a value that C does not recognise, if it has no address.
+# How C converts an argument, as in launcher.h.
 _OTHER, _INTEGER, _FLOAT, _DOUBLE, _POINTER, _TENSOR_MAP = range(6)
 
 # With the CUDA version whose form of each is wanted, in the order of Driver in abi.h.
@@ -52,9 +55,7 @@ def for_kernel(function: Function) -> Plan | None:
     )
     if layout is None:
         return None
-    pack = Packer(function.device).pack
-    encoders = tuple(None if has_addresses(param.type) else partial(pack, param.type) for param in info.params)
-    return (layout, (function.library,), encoders)
+    return (layout, (function.library,), tuple(_encoder(param.type, function.device) for param in info.params))
 
 
 def for_launch(launch: Launch) -> Plan | None:
@@ -88,6 +89,13 @@ def _connect() -> None:
 
 def _target(function: Function) -> tuple[int, int, int]:
     return function.device, contexts.primary(function.device), function.handle
+
+
+def _encoder(type_: Type, device: int) -> Callable[[Any], bytes] | None:
+    """What C calls for a value that it does not recognise. It must see every address itself, and so a map's array."""
+    if type_.kind == "tensor_map" and type_.element:
+        return Declared.by(type_).accept
+    return None if has_addresses(type_) else partial(Packer(device).pack, type_)
 
 
 def _slot(param: Param) -> tuple[object, ...]:

@@ -3,7 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from cudaaot.runtime.dtypes import BY_NAME
+from cudaaot.runtime.dtypes import BY_NAME, OF_ANY_DATA
+from cudaaot.runtime.refusals import Refusal, with_article
 from cudaaot.runtime.scalars import PART_OF_COMPLEX
 from cudaaot.signature import Type
 
@@ -28,9 +29,15 @@ def pointee_of(pointer: Type) -> Pointee:
         inner = inner.element
         const = const or inner.const
     # Only a bare `char*` is for any data: char4 is four small integers.
-    name = {"char": "int8", "byte": "uint8"}.get(inner.dtype or "") if inner is not target else None
+    name = OF_ANY_DATA.get(inner.dtype or "") if inner is not target else None
     dtypes = _dtypes("uint64" if inner.kind == "pointer" else name or inner.dtype or "")
     return Pointee(dtypes, max(1, target.align & -target.align), not const)  # a power of two, whatever a package says
+
+
+def require_dtype(pointee: Pointee, dtype: str) -> None:
+    if pointee.dtypes and dtype not in pointee.dtypes:
+        fix = f'convert it, or pass its bytes with cudaaot.view(array, dtype="{pointee.dtypes[0]}")'
+        raise Refusal(f"{pointee.dtypes[0]} data", with_article(f"{dtype} array"), fix)
 
 
 def _dtypes(name: str) -> tuple[str, ...]:

@@ -1,38 +1,74 @@
 """What a device says of a kernel that it has loaded."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cudaaot import driver
-from cudaaot.image import KernelInfo
 from cudaaot.runtime import contexts, functions
 from cudaaot.runtime.devices import limits_of
-from cudaaot.runtime.functions import Function
+from cudaaot.runtime.functions import Dimensions, Function
 
 
-@dataclass(frozen=True, kw_only=True)
-class LoadedKernelInfo(KernelInfo):
-    """What the package records of a kernel, with its limits on one device."""
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    offset: int
+    size: int
 
+
+@dataclass(frozen=True)
+class Info:
+    """A kernel on one device. Names are those of `cudaaot inspect --json`, and what is not recorded is None."""
+
+    name: str
+    symbol: str
+    target: str
+    signature: str
+    params: tuple[Parameter, ...]
+    registers: int
+    shared_bytes: int
+    stack_bytes: int | None
+    spill_bytes: int | None
+    max_threads: int | None
+    required_block: Dimensions | None
+    required_cluster: Dimensions | None
     max_block_threads: int
     max_dynamic_shared_bytes: int
 
 
-class Occupancy(NamedTuple):
+@dataclass(frozen=True)
+class Occupancy:
     block: int  # threads
     blocks_per_multiprocessor: int
     grid: int  # the blocks that can be resident on the whole device
     fraction: float  # of a multiprocessor's warps
 
 
-def describe(function: Function) -> LoadedKernelInfo:
-    figures = {field.name: getattr(function.info, field.name) for field in fields(KernelInfo)}
-    for figure, attribute in (("registers", "NUM_REGS"), ("shared_bytes", "SHARED_SIZE_BYTES")):
-        if figures[figure] is None:  # PTX records neither
-            figures[figure] = functions.get_attribute(function.handle, function.device, attribute, function.name)
-    return LoadedKernelInfo(
-        **figures, max_block_threads=function.max_threads, max_dynamic_shared_bytes=function.max_shared_bytes
+def describe(function: Function) -> Info:
+    info = function.info
+
+    def known(figure: int | None, attribute: str) -> int:
+        """PTX records none, so the driver is asked."""
+        if figure is not None:
+            return figure
+        return functions.get_attribute(function.handle, function.device, attribute, function.name)
+
+    return Info(
+        info.name,
+        info.symbol,
+        str(info.target),
+        info.signature,
+        tuple(Parameter(param.name, param.type.name, param.offset, param.size) for param in info.params),
+        known(info.registers, "NUM_REGS"),
+        known(info.shared_bytes, "SHARED_SIZE_BYTES"),
+        info.stack_bytes,
+        info.spill_bytes,
+        info.max_threads,
+        info.required_block,
+        info.required_cluster,
+        function.max_threads,
+        function.max_shared_bytes,
     )
 
 

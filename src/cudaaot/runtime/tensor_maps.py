@@ -1,14 +1,16 @@
 """Descriptors for the tensor memory accelerator (TMA)."""
 
 import ctypes
+import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cudaaot import driver
-from cudaaot.errors import ArgumentError
-from cudaaot.runtime import arrays, contexts, launcher, producers, scalars
+from cudaaot.runtime import arrays, contexts, launcher, pointers, producers, scalars
 from cudaaot.runtime.arrays import Array
-from cudaaot.runtime.refusals import Refusal, show
+from cudaaot.runtime.refusals import Refusal, show, with_article
+from cudaaot.signature import Type
+from cudaaot.targets import capability
 
 _SIZE = 128
 _OWN_TYPES = ("int32", "int64", "float16", "bfloat16", "float32", "float64")  # the rest move as unsigned integers
@@ -22,7 +24,7 @@ class TensorMap:
     `box` and `steps` are in the array's own order of axes. A kernel gives coordinates in the reverse order.
     """
 
-    __slots__ = ("_array", "_bytes")
+    __slots__ = ("_array", "_box", "_bytes", "_swizzle")  # the C launcher reads the array and the bytes
 
     def __init__(
         self,
@@ -30,42 +32,17 @@ class TensorMap:
         box: Sequence[int],
         *,
         swizzle: Literal[0, 32, 64, 128] = 0,
-        l2_promotion: Literal[0, 64, 128, 256] = 0,
+        l2_promotion: Literal[0, 64, 128, 256] | None = None,
         steps: Sequence[int] | None = None,
         fill_nan: bool = False,
     ) -> None:
         try:
             source = producers.read(array, None)
             device = source.device if source.device >= 0 else contexts.current_device()
-            address = arrays.address_on(source, device)
-            strides = _outer_strides(source, address)
-            box = _per_axis(source, "box", box, 256)
-            steps = _per_axis(source, "steps", steps or [1] * len(box), 8)
-            _check_options(source, box, swizzle, l2_promotion, fill_nan)
+            self._bytes = encode(source, device, box, swizzle, l2_promotion, steps, fill_nan)
+            self._array, self._box, self._swizzle = source, tuple(map(int, box)), swizzle
         except Refusal as refusal:
             raise refusal.blame("TensorMap") from None
-        if driver.capability(device) < 90:
-            raise ArgumentError(f"TensorMap needs compute capability 9.0, which device {device} lacks")
-        api = driver.api()
-        name = source.dtype.upper() if source.dtype in _OWN_TYPES else f"UINT{8 * source.dtype.itemsize}"
-        with contexts.current(device):
-            encoded = driver.call(
-                "cuTensorMapEncodeTiled",
-                getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
-                len(box),
-                address,
-                [api.cuuint64_t(length) for length in reversed(source.shape)],
-                [api.cuuint64_t(stride) for stride in strides or [0]],  # the driver wants an array even for one axis
-                [api.cuuint32_t(length) for length in reversed(box)],
-                [api.cuuint32_t(step) for step in reversed(steps)],
-                api.CUtensorMapInterleave(0),
-                api.CUtensorMapSwizzle(_SWIZZLES.index(swizzle)),
-                api.CUtensorMapL2promotion(_L2_PROMOTIONS.index(l2_promotion)),
-                api.CUtensorMapFloatOOBfill(int(bool(fill_nan))),
-            )
-        # The C launcher reads both.
-        self._array = source
-        self._bytes = ctypes.string_at(encoded.getPtr(), _SIZE)
 
     def __bytes__(self) -> bytes:
         return self._bytes
@@ -75,6 +52,83 @@ class TensorMap:
 
 
 launcher.readers[TensorMap] = launcher.TENSOR_MAP
+
+
+class Declared(NamedTuple):
+    """What a `TensorMapOf` parameter says of its map."""
+
+    box: tuple[int, ...]
+    swizzle: int
+    itemsize: int
+    pointee: pointers.Pointee
+
+    @classmethod
+    def by(cls, type_: Type) -> "Declared":
+        box, element = [], type_.element
+        while element and element.kind == "array":
+            box.append(element.count)
+            element = element.element
+        return cls(tuple(box), type_.swizzle, element.size if element else 0, pointers.pointee_of(type_))
+
+    def encode(self, array: Array, device: int) -> bytes:
+        self._check_data(array)
+        if len(array.shape) != len(self.box):
+            raise Refusal(f"an array with as many axes as the box {self.box}", f"one of shape {array.shape}")
+        return encode(array, device, self.box, self.swizzle)
+
+    def accept(self, given: TensorMap) -> bytes:
+        self._check_data(given._array)
+        if (given._box, given._swizzle) != (self.box, self.swizzle):
+            needs, got = f"box={self.box} and swizzle={self.swizzle}", f"box={given._box} and swizzle={given._swizzle}"
+            raise Refusal(f"a map with {needs}", f"one with {got}", "pass the array itself")
+        return given._bytes
+
+    def _check_data(self, array: Array) -> None:
+        pointers.require_dtype(self.pointee, array.dtype)
+        if array.dtype.itemsize != self.itemsize:
+            raise Refusal(f"elements of {self.itemsize} bytes", with_article(f"{array.dtype} array"))
+        if self.pointee.written:
+            arrays.require_writable(array)
+
+
+def encode(
+    array: Array,
+    device: int,
+    box: Sequence[int],
+    swizzle: int,
+    l2_promotion: int | None = None,
+    steps: Sequence[int] | None = None,
+    fill_nan: bool = False,
+) -> bytes:
+    address = arrays.address_on(array, device)
+    strides = _outer_strides(array, address)
+    box = _per_axis(array, "box", box, 256)
+    steps = _per_axis(array, "steps", steps or [1] * len(box), 8)
+    if l2_promotion is None:
+        # Fetching 256 bytes at a time costs more than it gains where rows do not start at such a boundary.
+        starts = (stride for length, stride in zip(array.shape[:-1], array.strides, strict=False) if length > 1)
+        l2_promotion = 128 if math.gcd(address, *starts) % 256 else 256
+    _check_options(array, box, swizzle, l2_promotion, fill_nan)
+    if (sm := driver.capability(device)) < 90:
+        raise Refusal("compute capability 9.0", f"device {device}, which has {capability(sm)}")
+    api = driver.api()
+    name = array.dtype.upper() if array.dtype in _OWN_TYPES else f"UINT{8 * array.dtype.itemsize}"
+    with contexts.current(device):
+        encoded = driver.call(
+            "cuTensorMapEncodeTiled",
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
+            len(box),
+            address,
+            [api.cuuint64_t(length) for length in reversed(array.shape)],
+            [api.cuuint64_t(stride) for stride in strides or [0]],  # the driver wants an array even for one axis
+            [api.cuuint32_t(length) for length in reversed(box)],
+            [api.cuuint32_t(step) for step in reversed(steps)],
+            api.CUtensorMapInterleave(0),
+            api.CUtensorMapSwizzle(_SWIZZLES.index(swizzle)),
+            api.CUtensorMapL2promotion(_L2_PROMOTIONS.index(l2_promotion)),
+            api.CUtensorMapFloatOOBfill(int(bool(fill_nan))),
+        )
+    return ctypes.string_at(encoded.getPtr(), _SIZE)
 
 
 def _outer_strides(array: Array, address: int) -> list[int]:

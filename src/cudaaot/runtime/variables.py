@@ -30,7 +30,7 @@ def _layout(type_: Type) -> tuple[DType, tuple[int, ...]]:
         dtype, shape = _layout(type_.element)
         return dtype, (type_.count, *shape)
     name = "uint64" if type_.kind == "pointer" else type_.dtype or ""
-    name = {"char": "int8", "byte": "uint8"}.get(name, name)
+    name = dtypes.OF_ANY_DATA.get(name, name)
     if name in BY_NAME:
         return BY_NAME[name], ()
     if type_.fields:

@@ -11,7 +11,7 @@ from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFI
 
 from cudaaot.binary.names import plain_name
 from cudaaot.signature import DTYPE_SIZES, Field, Kind, Type, untyped
-from cudaaot.toolchain.known_types import known_type
+from cudaaot.toolchain.known_types import declared_tensor_map, known_type
 
 Entry = Any  # a debugging information entry of pyelftools
 
@@ -139,6 +139,8 @@ class DebugInfo:
         if pointee:
             self._types[entry.offset, True] = record  # what a member that points back here sees meanwhile
         fields = tuple(field for child in entry.iter_children() for field in self._fields(child, kind, pointee))
+        if tensor_map := declared_tensor_map(name, [field.type for field in fields]):
+            return tensor_map
         # DWARF records no alignment. A packed struct shows itself by where its members are.
         natural = max((field.type.align for field in fields), default=1)
         packed = size % natural or any(field.offset % field.type.align for field in fields if not field.bits)

@@ -4,6 +4,8 @@ They go by name, since DWARF has no more of a class that a kernel only points to
 """
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from cudaaot.signature import DTYPE_SIZES, Field, Type
 
@@ -42,6 +44,7 @@ _ELEMENTS = {
 }
 _VECTOR = re.compile(rf"(u?)({'|'.join(_ELEMENTS)})([1-4])(?:_(16|32)a)?")
 _PACKED = re.compile(r"(__nv_fp[68])x([24])(_\w+)")
+_TENSOR_MAP_OF = re.compile(r"(?:\w+::)*TensorMapOf<.*,\s*(\d+)[uUlL]*>")
 _OTHER_VECTORS = {
     "dim3": ("unsigned int", "uint32", 3),
     "__half2": ("__half", "float16", 2),
@@ -65,6 +68,14 @@ def known_type(name: str) -> Type | None:
     if (vector := _VECTOR.fullmatch(name)) and (dtype := vector[1] + _ELEMENTS[vector[2]]) in DTYPE_SIZES:
         element = "unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long")
         return _vector(name, element, dtype, int(vector[3]), int(vector[4] or 16))
+    return None
+
+
+def declared_tensor_map(name: str, members: Sequence[Type]) -> Type | None:
+    """`union TensorMapOf<Box, Swizzle> { CUtensorMap map; Box* box; }`, by which a source says what map it expects."""
+    match _TENSOR_MAP_OF.fullmatch(name), members:
+        case re.Match() as named, [Type(kind="tensor_map") as plain, Type(element=Type(kind="array") as box)]:
+            return replace(plain, name=name, element=box, swizzle=int(named[1]))
     return None
 
 

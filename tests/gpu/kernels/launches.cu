@@ -51,7 +51,7 @@ __global__ void follower(volatile int* flag) {
 }
 
 // Copies the 8 by 16 tile at (row, column) with TMA.
-__global__ void load_tile(int row, const __grid_constant__ CUtensorMap map, int column, float* out) {
+__device__ void copy_tile(int row, const CUtensorMap& map, int column, float* out) {
     __shared__ alignas(128) float tile[8 * 16];
     __shared__ unsigned long long arrival;
     unsigned to = __cvta_generic_to_shared(tile), barrier = __cvta_generic_to_shared(&arrival);
@@ -63,5 +63,18 @@ __global__ void load_tile(int row, const __grid_constant__ CUtensorMap map, int 
         asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.s32 %0, 1, 0, p; }"
                      : "=r"(done) : "r"(barrier) : "memory");
     for (int i = 0; i < 8 * 16; i++) out[i] = tile[i];
+}
+__global__ void load_tile(int row, const __grid_constant__ CUtensorMap map, int column, float* out) {
+    copy_tile(row, map, column, out);
+}
+
+template <class Box, int Swizzle = 0>
+union TensorMapOf {
+    CUtensorMap map;
+    Box* box;
+};
+__global__ void load_declared_tile(int row, const __grid_constant__ TensorMapOf<const float[8][16]> tiles, int column,
+                                   float* out) {
+    copy_tile(row, tiles.map, column, out);
 }
 #endif

@@ -7,6 +7,15 @@ struct alignas(32) Wide {
     float values[8];
 };
 enum Color { red, green = 5 };
+template <class Box, int Swizzle = 0>
+union TensorMapOf {
+    CUtensorMap map;
+    Box* box;
+};
+using Loaded = TensorMapOf<const float[8][16], 64>;
+struct Stored {
+    TensorMapOf<float[8][16]> tiles;
+};
 
 #define TAKES(name, type) __global__ void takes_##name(type value) {}
 TAKES(int8, signed char)
@@ -34,6 +43,8 @@ TAKES(float4s, const float4*)
 TAKES(pointers, float**)
 TAKES(structs, Wide*)
 TAKES(tensor_map, const __grid_constant__ CUtensorMap)
+TAKES(loaded, const __grid_constant__ Loaded)
+TAKES(stored, const __grid_constant__ Stored)
 
 __global__ void takes_char4s(char4* value) { value->x = 0; }
 __global__ void nothing() {}

@@ -171,13 +171,16 @@ static bool pack_pointer(Call *call, const Slot *slot, PyObject *value, char *ou
     return true;
 }
 
-static bool pack_tensor_map(Call *call, const Slot *slot, PyObject *value, char *out) {
+/* An encoder checks the map against what the kernel declares of it. */
+static bool pack_tensor_map(Call *call, const Slot *slot, PyObject *encoder, PyObject *value, char *out) {
     if (reader_of(value) != READ_TENSOR_MAP) return false;
     Array array;
     PyObject *fields = PyObject_GetAttr(value, names.array);
     bool usable = read_ours(call, fields, &array);
     Py_XDECREF(fields);
-    return usable && pack_bytes(slot, PyObject_GetAttr(value, names.bytes), out);
+    if (!usable) return false;
+    PyObject *data = encoder == Py_None ? PyObject_GetAttr(value, names.bytes) : PyObject_CallOneArg(encoder, value);
+    return pack_bytes(slot, data, out);
 }
 
 bool pack_argument(Call *call, const Slot *slot, PyObject *encoder, PyObject *value, char *out) {
@@ -185,8 +188,7 @@ bool pack_argument(Call *call, const Slot *slot, PyObject *encoder, PyObject *va
         case SLOT_POINTER:
             return pack_pointer(call, slot, value, out);
         case SLOT_TENSOR_MAP:
-            if (pack_tensor_map(call, slot, value, out)) return true;
-            break;
+            return pack_tensor_map(call, slot, encoder, value, out);
         case SLOT_INTEGER:
             if (PyLong_CheckExact(value) || PyBool_Check(value)) return pack_integer(slot, value, out);
             break;
