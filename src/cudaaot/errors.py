@@ -5,12 +5,12 @@ class Error(Exception):
     """The root of all cudaaot errors."""
 
 
-class TargetError(Error, ValueError):
-    """Text that names no SM."""
-
-
 class ManifestError(Error, ValueError):
     """A manifest, or an argument that stands in for one of its keys, is wrong."""
+
+
+class TargetError(ManifestError):
+    """Text that names no SM."""
 
 
 class ToolchainError(Error, RuntimeError):

@@ -1,5 +1,7 @@
-"""Writing a file so that no reader ever sees half of it."""
+"""Whole files: writing one so that no reader ever sees half of it, and hashing one."""
 
+import hashlib
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,3 +30,13 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.filename in (None, str(temporary)):
             error.filename, error.filename2 = str(path), None
         raise
+
+
+def sha256_of(file: BinaryIO | io.RawIOBase, end: int | None = None) -> str:
+    """The digest of a file, or of its first `end` bytes. Leaves the file there."""
+    end = file.seek(0, os.SEEK_END) if end is None else end
+    digest = hashlib.sha256()
+    file.seek(0)
+    for start in range(0, end, 1 << 20):
+        digest.update(file.read(min(1 << 20, end - start)))
+    return digest.hexdigest()

@@ -1,5 +1,6 @@
 """What an image holds. A figure that the file does not record is None."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -83,6 +84,23 @@ class Image:
     @property
     def kind(self) -> Literal["cubin", "ptx"]:
         return "ptx" if self.target.virtual else "cubin"
+
+    @property
+    def origin(self) -> tuple[str | None, str | None, Variant]:
+        """What the images have in common that differ only in their target."""
+        return self.module, self.source, self.variant
+
+
+def by_origin(images: Iterable[Image]) -> list[list[Image]]:
+    groups: dict[object, list[Image]] = {}
+    for image in images:
+        groups.setdefault(image.origin, []).append(image)
+    return list(groups.values())
+
+
+def variant_text(value: object) -> str:
+    """A matrix value as a package records it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def describe_variant(variant: Variant) -> str:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from cudaaot.builder.build import Targets, resolve_targets
 from cudaaot.builder.manifest import read_project
 from cudaaot.builder.pipeline import carry_out
+from cudaaot.builder.places import OUTSIDE
 from cudaaot.builder.plan import planned
 from cudaaot.builder.progress import Progress
 from cudaaot.builder.settings import Settings
@@ -73,7 +74,7 @@ def _joined(fragments: Sequence[str]) -> str:
 
 def _checked(name: str) -> str:
     tidy = os.path.normpath(name)
-    if os.path.isabs(tidy) or tidy.split("/")[0] in ("..", ".", ".cudaaot", _SOURCE) or "\0" in tidy:
+    if os.path.isabs(tidy) or tidy.split("/")[0] in ("..", ".", OUTSIDE, _SOURCE) or "\0" in tidy:
         raise ManifestError(f'cudaaot.compile: "{name}" cannot name a header; use a name like "ops/math.h"')
     return tidy
 

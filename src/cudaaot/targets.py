@@ -1,6 +1,7 @@
 """Targets, and the rules for which GPU runs which."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cudaaot.errors import TargetError
@@ -57,6 +58,10 @@ class Target(NamedTuple):
 
 # Tegra parts, to which NVIDIA's promise of binary compatibility within a major version does not extend.
 _STANDALONE = frozenset({53, 62, 72, 87, 101})
+
+
+def listing(targets: Iterable[Target], separator: str = ", ") -> str:
+    return separator.join(map(str, sorted(set(targets), key=lambda target: target.order)))
 
 
 def capability(sm: int) -> str:

@@ -78,7 +78,7 @@ def test_agrees_with_the_toolkits_calculator(tmp_path):
     for case, blocks in zip(cases, expected, strict=True):
         sm, registers, shared, barriers, block = case
         found = occupancy(kernel(registers=registers, shared_bytes=shared, barriers=barriers), sm, block)
-        assert found.blocks_per_sm == int(blocks), case
+        assert found.blocks_per_multiprocessor == int(blocks), case
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_agrees_with_the_driver():
                 ours[info.name, figure] = getattr(info, figure)
                 theirs[info.name, figure] = call(driver.cuFuncGetAttribute, attribute, function)
             for block in BLOCKS:
-                ours[info.name, block] = occupancy(info, sm, block).blocks_per_sm
+                ours[info.name, block] = occupancy(info, sm, block).blocks_per_multiprocessor
                 theirs[info.name, block] = call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, block, 0)
         call(driver.cuModuleUnload, module)
     finally:

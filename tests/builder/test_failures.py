@@ -2,12 +2,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from building import FILL, build
 from projects import manifest, write_project
+from services import wait_until
 
 import cudaaot
 from cudaaot.builder.machine import default_jobs
@@ -31,14 +31,6 @@ def is_running(pid):
         return False
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
-
-
 @pytest.fixture
 def stuck_build(tmp_path):
     """A build whose two workers are both in a compile that does not end, and their process ids."""
@@ -50,7 +42,7 @@ def stuck_build(tmp_path):
     command = [sys.executable, "-c", main, "build", tmp_path, "-j2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as running:
         try:
-            wait_until(lambda: len(list(tmp_path.glob("scratch/*/stage/*/k.cu"))) == 2)
+            wait_until(lambda: len(list(tmp_path.glob("scratch/*/stage/*/k.cu"))) == 2, "both jobs to start")
             yield running, workers(running)
         finally:
             running.kill()
@@ -85,7 +77,7 @@ def test_an_interrupted_build_leaves_no_worker_and_no_files(stuck_build, tmp_pat
     running, pids = stuck_build
     running.send_signal(how)
     assert "Traceback" not in running.communicate(timeout=60)[1]
-    wait_until(lambda: not any(map(is_running, pids)))
+    wait_until(lambda: not any(map(is_running, pids)), "the workers to end")
     assert len(pids) == 2
     assert not list(tmp_path.glob("scratch/cudaaot-*"))
 

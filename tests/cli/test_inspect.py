@@ -89,7 +89,12 @@ def test_a_pattern_gives_the_detail_of_its_kernels(demo, pattern):
 def test_json_with_a_pattern_has_occupancy(demo):
     (only,) = json.loads(inspect(demo, "--kernel", "fp8", "--json"))["images"]
     (fp8,) = only["kernels"]
-    assert fp8["occupancy"][1] == {"block": 128, "blocks_per_sm": 4, "fraction": 0.25, "limited_by": "registers"}
+    assert fp8["occupancy"][1] == {
+        "block": 128,
+        "blocks_per_multiprocessor": 4,
+        "fraction": 0.25,
+        "limited_by": "registers",
+    }
 
 
 def test_a_device_sees_only_what_it_would_load(demo):
@@ -180,3 +185,8 @@ def test_a_file_of_another_kind_gets_one_line(tmp_path):
     result = run_cli("inspect", saved(tmp_path / "k.cu", KERNELS.encode()))
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "k.cu is no cudaaot package, cubin, PTX" in result.stderr
+
+
+def test_a_declared_tensor_map_shows_its_box():
+    shown = inspect(GOLDEN / "format-1.cudaaot", "--kernel", "mapped")
+    assert "a map with the box const float[8][16] and swizzle 64" in shown

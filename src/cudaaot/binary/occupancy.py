@@ -42,7 +42,7 @@ _MULTIPROCESSORS = {
 @dataclass(frozen=True)
 class Occupancy:
     block: int  # threads in a block
-    blocks_per_sm: int
+    blocks_per_multiprocessor: int
     fraction: float  # of the multiprocessor's warps
     limited_by: str  # "threads", "blocks", "registers", "shared" or "barriers"
 

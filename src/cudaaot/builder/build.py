@@ -1,23 +1,33 @@
 """A whole build: manifest, plan, jobs, package."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from cudaaot.builder.manifest import find_manifest, parse_targets, read_manifest
 from cudaaot.builder.plan import Plan, planned
 from cudaaot.builder.progress import Progress
 from cudaaot.builder.project import COMPILERS, Project
-from cudaaot.builder.receipt import read_receipt, sha256_of, write_receipt
-from cudaaot.builder.result import BuildResult as BuildResult
+from cudaaot.builder.receipt import read_receipt, write_receipt
 from cudaaot.builder.settings import DEFAULT_TIMEOUT, Settings
 from cudaaot.errors import BuildError, ManifestError
-from cudaaot.files import replacing
+from cudaaot.files import replacing, sha256_of
 from cudaaot.targets import Target
 
 PathLike = str | os.PathLike[str]
 Targets = str | int | Iterable[str | int] | None
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    package: Path
+    compiled: int  # images that were compiled
+    cached: int  # images that came from a cache
+    skipped: tuple[str, ...]  # modules that serve none of the targets asked for
+    messages: tuple[str, ...]  # warnings and notes, those of cached images too
+    reasons: Mapping[str, str]  # why each job ran, by its name
 
 
 def build(

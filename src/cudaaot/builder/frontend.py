@@ -22,6 +22,7 @@ _REDECLARED = re.compile(rf'"(\w+)"[^\n]*declared at line \d+ of[^\n]*{re.escape
 _UNWANTED = re.compile(
     rf"(\./)?{re.escape(OUTSIDE)}/cccl/[^:]*: warning|.*#47-D.*{re.escape(STAND_INS)}|.*#pragma once.? in main file"
 )
+_DEFINES = f"{OUTSIDE}/defines.h"
 _DATED = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
 
 
@@ -102,13 +103,11 @@ def _by_nvrtc(
 
 def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], tools: Tools, stage: Stage) -> Compiled:
     # Defines go by a file, since nvcc would split their values at commas and hand them to a shell.
-    Path(".cudaaot/defines.h").write_text(
-        "".join(f"#define {macro} {value}\n" for macro, value in job.defines), "utf-8"
-    )
+    Path(_DEFINES).write_text("".join(f"#define {macro} {value}\n" for macro, value in job.defines), "utf-8")
     options += [
         f"-I{nvcc.shell_safe(folder)}" for folder in (*job.include, *(place.name for place in stage.system[1:]))
     ]
-    options += ["-Xcompiler", "-imacros,.cudaaot/defines.h"]
+    options += ["-Xcompiler", f"-imacros,{_DEFINES}"]
     options += [f"--pre-include={nvcc.shell_safe(header)}" for header in _pre_includes(job)]
     options += job.options.nvcc
     read: list[str] = []

@@ -15,7 +15,7 @@ def default_jobs(root: Path = Path("/")) -> int:
         quota = _numbers(folder / "cpu.max") or _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
         if len(quota) == 2:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
-        memory = min(memory, memory, *_numbers(folder / "memory.max"), *_numbers(folder / "memory.limit_in_bytes"))
+        memory = min([memory, *_numbers(folder / "memory.max"), *_numbers(folder / "memory.limit_in_bytes")])
     return max(1, min(cores, memory // _BYTES_PER_JOB))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudaaot.builder.project import Module, Value
 from cudaaot.builder.table import Table, suggestion
-from cudaaot.image import Alias, Variant
+from cudaaot.image import Alias, Variant, variant_text
 
 MAX_COMBINATIONS = 50_000
 
@@ -86,13 +86,9 @@ def _keys(texts: Iterable[object]) -> set[str]:
     return {key for text in texts if isinstance(text, str) for key in _PLACEHOLDER.findall(text) if key}
 
 
-def _text(value: Value) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _filled(text: str, values: dict[str, Value]) -> str:
-    return _PLACEHOLDER.sub(lambda match: _text(values[match[1]]) if match[1] else match[0][0], text)
+    return _PLACEHOLDER.sub(lambda match: variant_text(values[match[1]]) if match[1] else match[0][0], text)
 
 
 def _variant(values: dict[str, Value], keys: set[str]) -> Variant:
-    return tuple((key, _text(values[key])) for key in sorted(keys))
+    return tuple((key, variant_text(values[key])) for key in sorted(keys))

@@ -1,17 +1,16 @@
 """A note of what a package was built from, so that a build with nothing to do need not write it again."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from cudaaot.builder.cache import seal, unseal
 from cudaaot.builder.environment import Environment
 from cudaaot.builder.job import digest_of
 from cudaaot.builder.plan import Plan
-from cudaaot.files import replacing
+from cudaaot.files import replacing, sha256_of
 
 
 class Receipt(NamedTuple):
@@ -46,11 +45,3 @@ def _subject(plan: Plan, sha256: str) -> str:
     """All that decides a package and its messages, and the package itself. A receipt's checksum covers it."""
     trees = [tree.digest for tree in plan.trees.values()]
     return digest_of([repr(plan.project), plan.tools.identity, plan.tools.system, trees, sha256])
-
-
-def sha256_of(file: BinaryIO) -> str:
-    digest = hashlib.sha256()
-    file.seek(0)
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from cudaaot.builder.job import Failure, Output
+from cudaaot.builder.places import OUTSIDE
 from cudaaot.builder.project import Place, Project
 from cudaaot.builder.rounds import Result
 from cudaaot.errors import CompileError
@@ -45,7 +46,7 @@ def with_real_paths(project: Project, system: Sequence[Place], text: str) -> str
         name = os.path.normpath(location["name"])
         path = os.path.normpath(project.manifest.parent / name)
         for place in outside:
-            if place.name.startswith(".cudaaot/") and name.startswith(f"{place.name}/"):
+            if place.name.startswith(f"{OUTSIDE}/") and name.startswith(f"{place.name}/"):
                 path = place.path + name.removeprefix(place.name)
         return (location["lead"] or "") + path if os.path.isfile(path) else location[0]
 

@@ -45,7 +45,7 @@ def _check_targets(context: click.Context, option: click.Parameter, values: tupl
     help="Fail a job that takes longer. [default: 1800]",
 )
 @click.option("--cache-dir", type=click.Path(file_okay=False), help="Keep the cache here. [env: CUDAAOT_CACHE_DIR]")
-@click.option("--no-cache", is_flag=True, help="Compile everything, and store nothing.")
+@click.option("--no-cache", is_flag=True, help="Compile everything, and store no result.")
 @click.option("--remote-cache", metavar="URL", help="Share results through this store. [env: CUDAAOT_REMOTE_CACHE]")
 @click.option("--remote-cache-read-only", is_flag=True, help="Read from the remote cache, and add nothing to it.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on the workers of this Dask scheduler.")

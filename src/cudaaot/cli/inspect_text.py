@@ -185,6 +185,8 @@ def _show_params(infos: list[KernelInfo], *, everywhere: bool) -> None:
 
 
 def _field_rows(type_: Type, offset: int) -> list[tuple[str, str, str]]:
+    if type_.kind == "tensor_map" and type_.element:
+        return [("", "", f"  a map with the box {type_.element.name} and swizzle {type_.swizzle}")]
     fields = type_.fields if type_.kind in ("struct", "union") else ()
     rows = [
         (str(offset + f.offset), f"{f.bits} bits" if f.bits else str(f.type.size), f"  {f.type.name} {f.name}")

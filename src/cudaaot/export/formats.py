@@ -10,7 +10,7 @@ from cudaaot.export import names, python
 from cudaaot.export.parcel import Parcel, open_parcel
 from cudaaot.files import replacing
 from cudaaot.package.bare import read_bare
-from cudaaot.targets import Target
+from cudaaot.targets import Target, listing
 from cudaaot.toolchain.discovery import find_toolkit
 from cudaaot.toolchain.nvfatbin import bundle
 
@@ -59,7 +59,7 @@ def _package_name(parcel: Parcel, targets: Sequence[Target]) -> str:
     name = parcel.archive.name
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         name = names.words(name)[: names.LONGEST] or "kernels"
-    return ".".join([name, *map(str, sorted(set(targets), key=lambda target: target.order)), "cudaaot"])
+    return ".".join(filter(None, (name, listing(targets, "."), "cudaaot")))
 
 
 def _images(parcel: Parcel) -> Iterator[tuple[str, bytes]]:

@@ -85,12 +85,12 @@ def kernel_names(kernels: Sequence[Match]) -> list[str]:
 
 
 def file_stems(images: Sequence[Image]) -> list[str]:
-    """`module.source`, for images that each differ in module, source or variant."""
+    """`module.source`, for images that each differ in their origin."""
     claims = [
         Claim(
             f"{words(image.module or '') or 'module'}.{_stem(image) or 'source'}",
             (_values(image.variant), words(image.source or "").split("_")),
-            (image.module, image.source, image.variant),
+            image.origin,
         )
         for image in images
     ]

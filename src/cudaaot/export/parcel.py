@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cudaaot.export import names
 from cudaaot.export.slimming import images_for
-from cudaaot.image import Image
+from cudaaot.image import Image, by_origin
 from cudaaot.package.lookup import Match, all_kernels
 from cudaaot.package.reader import Archive
 from cudaaot.package.writer import write_package
@@ -44,13 +44,11 @@ def open_parcel(path: Path, targets: Sequence[Target] = ()) -> Iterator[Parcel]:
         kernels = all_kernels(archive)
         kept = set(map(id, images_for(archive.label, images, kernels, targets) if targets else images))
 
-        grouped: dict[object, list[Image]] = {}
-        for image in images:
-            grouped.setdefault((image.module, image.source, image.variant), []).append(image)
-        stems = names.file_stems([group[0] for group in grouped.values()])
+        groups = by_origin(images)
+        stems = names.file_stems([group[0] for group in groups])
         sources = {
             stem: left
-            for stem, group in zip(stems, grouped.values(), strict=True)
+            for stem, group in zip(stems, groups, strict=True)
             if (left := [image for image in group if id(image) in kept])
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cudaaot.errors import NoImageError
 from cudaaot.image import Image
 from cudaaot.package.lookup import Match
-from cudaaot.targets import Target
+from cudaaot.targets import Target, listing
 
 
 def images_for(label: str, images: Sequence[Image], kernels: Sequence[Match], targets: Sequence[Target]) -> list[Image]:
@@ -14,7 +14,7 @@ def images_for(label: str, images: Sequence[Image], kernels: Sequence[Match], ta
     for target in targets:
         chosen = [image for kernel in kernels if (image := _best(kernel, target))]
         if not chosen:
-            built = ", ".join(map(str, sorted({image.target for image in images}, key=lambda each: each.order)))
+            built = listing(image.target for image in images)
             raise NoImageError(f'{label} has no image for {target}. It has {built}; add "{target}" and rebuild')
         kept.update(map(id, chosen))
     return [image for image in images if id(image) in kept]

@@ -13,6 +13,8 @@ from packaging.version import InvalidVersion, Version
 from cudaaot.errors import BuildError
 from cudaaot.export.parcel import Parcel
 from cudaaot.export.python import import_name, python_files
+from cudaaot.package.writer import add_member
+from cudaaot.targets import listing
 
 _TAG = "py3-none-any"  # images hold no host code
 
@@ -35,9 +37,7 @@ def wheel(parcel: Parcel, requires: Sequence[str]) -> tuple[str, bytes]:
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in files.items():
-            member = zipfile.ZipInfo(name)  # dated 1980
-            member.create_system, member.external_attr = 3, 0o100644 << 16
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+            add_member(archive, name, content, zipfile.ZIP_DEFLATED)
     return f"{project}-{version}-{_TAG}.whl", file.getvalue()
 
 
@@ -61,8 +61,7 @@ def _requirement(text: str) -> str:
 
 
 def _metadata(parcel: Parcel, project: str, module: str, version: Version, requires: Sequence[str]) -> str:
-    targets = {image.target for images in parcel.sources.values() for image in images}
-    listed = ", ".join(map(str, sorted(targets, key=lambda target: target.order)))
+    listed = listing(image.target for images in parcel.sources.values() for image in images)
     lines = [
         "Metadata-Version: 2.1",
         f"Name: {project.replace('_', '-')}",

@@ -1,7 +1,6 @@
 """How a package stores an image."""
 
 from cudaaot.binary import zstd
-from cudaaot.binary.zstd import decompress as decompress
 
 SMALLEST = 19
 FASTEST = 1

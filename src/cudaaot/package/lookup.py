@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from cudaaot.errors import KernelLookupError
-from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant, describe_variant
+from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant, describe_variant, variant_text
 from cudaaot.package.name_table import Name
 from cudaaot.package.names import canonical, stem
 from cudaaot.package.reader import Archive
@@ -28,11 +28,6 @@ class Match:
     def label(self) -> str:
         """What to call the kernel in a message."""
         return _call(self.spelling or self.name, self.variant)
-
-
-def variant_text(value: object) -> str:
-    """A matrix value as a package records it."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def find_kernel(archive: Archive, query: str, keywords: Mapping[str, object] | None = None) -> Match:
@@ -80,7 +75,7 @@ def all_kernels(archive: Archive) -> list[Match]:
         for info in image.kernels:
             for name, variant in dict.fromkeys(_listed_names(image, info)):
                 places = found.setdefault(name, {}).setdefault(variant, {})
-                places.setdefault((image.module, image.source, image.variant, info.symbol), []).append((image, info))
+                places.setdefault((image.origin, info.symbol), []).append((image, info))
     kernels = []
     for name, variants in found.items():
         namesakes = []
@@ -202,7 +197,7 @@ def _join(matches: Iterable[Match]) -> list[Match]:
     distinct: dict[object, Match] = {}
     for match in matches:
         image, info = match.holders[0]
-        distinct.setdefault((image.module, image.source, image.variant, info.symbol), match)
+        distinct.setdefault((image.origin, info.symbol), match)
     found = list(distinct.values())
     if len(found) < 2:
         return found

@@ -12,11 +12,11 @@ from functools import cached_property
 
 from cudaaot.binary import limits, zstd
 from cudaaot.errors import PackageError
+from cudaaot.files import sha256_of
 from cudaaot.image import Image
 from cudaaot.package import compression, layout, metadata, name_table
 from cudaaot.package.name_table import Name
 from cudaaot.package.source import Source, open_regular
-from cudaaot.package.writer import digest_before
 
 ZIP_MAGIC = b"PK\3\4"
 
@@ -132,7 +132,7 @@ class Archive:
         with self._reading("the whole file"), self._lock:
             if not self._zip.comment.startswith(layout.SEAL):
                 raise ValueError("its ZIP comment holds no SHA-256, as if another tool had repacked it")
-            if digest_before(self._file, self._file.size - layout.DIGEST_CHARS) != self._file.read():
+            if sha256_of(self._file, self._file.size - layout.DIGEST_CHARS).encode() != self._file.read():
                 raise ValueError("it does not match the SHA-256 in its ZIP comment")
         return images
 

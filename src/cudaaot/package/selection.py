@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from cudaaot.errors import NoImageError
 from cudaaot.image import Image
-from cudaaot.targets import capability
+from cudaaot.targets import capability, listing
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def select(
             f"{what} has only PTX for {device}. That PTX needs a driver for CUDA {needed}, and this one is for "
             f'CUDA {driver[0]}.{driver[1]}; add "sm_{sm}" to targets and rebuild, or update the driver'
         )
-    targets = ", ".join(map(str, sorted({image.target for image, _ in holders}, key=lambda t: t.order)))
+    targets = listing(image.target for image, _ in holders)
     raise NoImageError(
         f'{what} has no image for {device}. It is built for {targets}; add "sm_{sm}" to targets and rebuild'
     )

@@ -1,6 +1,5 @@
 """Writing a package. The same images in the same order give the same bytes."""
 
-import hashlib
 import io
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
@@ -8,9 +7,9 @@ from typing import BinaryIO
 
 from cudaaot.binary import limits, zstd
 from cudaaot.errors import BuildError, PackageError
-from cudaaot.image import Image
+from cudaaot.files import sha256_of
+from cudaaot.image import Image, by_origin
 from cudaaot.package import layout, metadata, name_table
-from cudaaot.package.source import Source
 
 # Most of a small cubin is the same in all of its target. With this many, sharing that is worth a dictionary.
 _IMAGES_WORTH_A_DICTIONARY = 32
@@ -22,10 +21,7 @@ def write_package(
     file: BinaryIO, name: str, version: str | None, images: Iterable[Image], frame: Callable[[Image], bytes]
 ) -> None:
     """Write to an empty, readable file. `frame` gives an image's bytes as one zstd frame."""
-    grouped: dict[object, list[Image]] = {}
-    for image in images:
-        grouped.setdefault((image.module, image.source, image.variant), []).append(image)
-    groups = list(grouped.values())
+    groups = by_origin(images)
     distinct = list({image.sha256: image for group in groups for image in group}.values())
     _check("the number of images", sum(map(len, groups)), layout.MAX_IMAGES)
     _check("the number of kernels", sum(len(image.kernels) for group in groups for image in group), layout.MAX_KERNELS)
@@ -35,32 +31,24 @@ def write_package(
             {"format": layout.FORMAT, "name": name, "version": version, "metadata": len(groups)}
         )
         _check("the size of the package's name and version", len(index), layout.MAX_INDEX_BYTES)
-        _add(archive, layout.INDEX, index, zipfile.ZIP_STORED)
-        _add(archive, layout.NAMES, _name_table(groups), zipfile.ZIP_DEFLATED)
+        add_member(archive, layout.INDEX, index, zipfile.ZIP_STORED)
+        add_member(archive, layout.NAMES, _name_table(groups), zipfile.ZIP_DEFLATED)
         metadata_bytes = 0
         for number, group in enumerate(groups):
             text = _metadata(group)
             metadata_bytes += len(text)
-            _add(archive, layout.metadata_member(number), text, zipfile.ZIP_DEFLATED)
+            add_member(archive, layout.metadata_member(number), text, zipfile.ZIP_DEFLATED)
         _add_images(archive, distinct, frame)
         archive.comment = layout.SEAL + b"0" * layout.DIGEST_CHARS
 
     end = file.seek(-layout.DIGEST_CHARS, io.SEEK_END)
     _check("the size of the metadata", metadata_bytes, layout.most_metadata_bytes(end))
     _check("the size of the images", sum(image.size for image in distinct), limits.most_expanded(end))
-    file.write(digest_before(file, end))
+    file.write(sha256_of(file, end).encode())
 
 
-def digest_before(file: BinaryIO | Source, end: int) -> bytes:
-    """The SHA-256, in hex, of the file's first `end` bytes. Leaves the file there."""
-    digest = hashlib.sha256()
-    file.seek(0)
-    for start in range(0, end, 1 << 20):
-        digest.update(file.read(min(1 << 20, end - start)))
-    return digest.hexdigest().encode()
-
-
-def _add(archive: zipfile.ZipFile, member: str, data: bytes, method: int) -> None:
+def add_member(archive: zipfile.ZipFile, member: str, data: bytes, method: int) -> None:
+    """With nothing of this machine or this moment in its header."""
     info = zipfile.ZipInfo(member)  # dated 1980, the earliest that ZIP can say
     info.create_system, info.external_attr = 3, 0o100644 << 16
     archive.writestr(info, data, method, compresslevel=9)
@@ -74,7 +62,7 @@ def _add_images(archive: zipfile.ZipFile, images: Sequence[Image], frame: Callab
         content = b"".join(zstd.decompress(frame(image), image.size) for image in samples)
         content = content[: layout.MAX_DICTIONARY_BYTES].ljust(8, b"\0")  # zstd takes none shorter
         dictionary = zstd.dictionary(content)
-        _add(archive, layout.DICTIONARY, content, zipfile.ZIP_DEFLATED)
+        add_member(archive, layout.DICTIONARY, content, zipfile.ZIP_DEFLATED)
     for image in images:
         _check(f"the size of {image.source} for {image.target}", image.size, layout.MAX_IMAGE_BYTES)
         stored = frame(image)
@@ -82,7 +70,7 @@ def _add_images(archive: zipfile.ZipFile, images: Sequence[Image], frame: Callab
             stored = min(
                 stored, zstd.compress(zstd.decompress(stored, image.size), _DICTIONARY_LEVEL, dictionary), key=len
             )
-        _add(archive, layout.image_member(image.sha256), stored, zipfile.ZIP_STORED)
+        add_member(archive, layout.image_member(image.sha256), stored, zipfile.ZIP_STORED)
 
 
 def _metadata(images: Sequence[Image]) -> bytes:

@@ -43,7 +43,7 @@ class Libraries:
         """Load the best image for a device, once, so that its kernels all see the same variables."""
         image, held = select(name, holders, driver.capability(device), driver.version(), driver.device_name(device))
         # Not by checksum: equal images from two modules each have their own variables.
-        key = (image.module, image.source, image.variant, image.target)
+        key = (image.origin, image.target)
         with self.lock:
             archive = self.archive
             if key not in self._loaded:

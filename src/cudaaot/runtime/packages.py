@@ -4,6 +4,7 @@ import os
 from typing import Protocol
 
 from cudaaot.errors import ArgumentError, PackageError
+from cudaaot.image import variant_text
 from cudaaot.package import lookup
 from cudaaot.package.bare import open_archive
 from cudaaot.package.reader import Archive
@@ -37,7 +38,7 @@ class Package(lifetime.Closable):
     def kernel(self, name: str, /, **variant: object) -> Kernel:
         """Find a kernel by its C++ name and its matrix values. This touches no GPU."""
         archive = self._archive_for(name)
-        query = (name, *((key, lookup.variant_text(value)) for key, value in variant.items()))
+        query = (name, *((key, variant_text(value)) for key, value in variant.items()))
         if query not in self._by_query:
             self._by_query[query] = self._kernel(lookup.find_kernel(archive, name, variant))
         return self._by_query[query]

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cudaaot.errors import ArgumentError, NoImageError, StateError
 from cudaaot.image import describe_variant
-from cudaaot.runtime import contexts, queues
+from cudaaot.runtime import queues
 from cudaaot.runtime.devices import Device
 from cudaaot.runtime.events import Event
 from cudaaot.runtime.graphs import Graph
@@ -45,7 +45,7 @@ def tune(
         choices = {}
     elif not isinstance(choices, MutableMapping):
         raise ArgumentError(f"tune: choices needs a dict, such as json.load gives, but got {show(choices)}")
-    queue = queues.resolve(stream, contexts.current_device)
+    queue = queues.resolve(stream)
 
     entry = f"{Device(queue.device).name} | {kernels[0].name.partition('<')[0]} | {key}"
     noted = [kernel for kernel in kernels if _label(kernel) == choices.get(entry)]
