@@ -38,3 +38,10 @@ def test_a_script_needs_no_main_guard(tmp_path):
         "import cudaaot\nprint('once', cudaaot.compile('__global__ void k77() {}', target=90).kernel('k77').name)"
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "once k77\n"
+
+
+def test_errors_point_to_the_call_and_not_to_a_manifest():
+    with pytest.raises(cudaaot.ManifestError, match="Add a line like this to the call"):
+        cudaaot.compile("template <class T> __global__ void k(T*) {}", target="sm_90")
+    with pytest.raises(cudaaot.ManifestError, match="target names none"):
+        cudaaot.compile("", target=[])

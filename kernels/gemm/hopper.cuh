@@ -95,7 +95,7 @@ __device__ void produce(Shared<T, TileM, TileN>& shared, const CUtensorMap& a, c
     for (int tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
         auto [top, left] = tiles.corner(tile);
         // What is left in the stage below these rows reaches only rows of C that do not exist.
-        int rows = round_up(min(m - top, TileM), S::RowsOfA);
+        int rows = round_up(min(m - top, TileM), Int<S::RowsOfA>{});
         CUTE_NO_UNROLL
         for (int depth = 0; depth < k; depth += S::TileK, at.advance()) {
             uint64_t* full = &shared.full[at.stage];

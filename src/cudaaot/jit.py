@@ -46,6 +46,8 @@ def compile(
         "defines": {name: _literal(v) if isinstance(v, str) else v for name, v in (defines or {}).items()},
         "options": options if isinstance(options, str) else list(options),
     }
+    if not (targets := resolve_targets(target)):
+        raise ManifestError('cudaaot.compile: target names none; pass one like "sm_90"')
     root = Table("cudaaot.compile", "", {"package": {"name": "jit"}, "modules": {"jit": module}})
     with TemporaryDirectory(prefix="cudaaot-") as folder:
         for name, text in files.items():
@@ -54,11 +56,13 @@ def compile(
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(text.encode(errors="surrogateescape"))
         try:
-            project = read_project(Path(folder, "cudaaot.compile"), root, resolve_targets(target))
+            project = read_project(Path(folder, "cudaaot.compile"), root, targets)
             with planned(project, _SETTINGS) as plan:
                 built = carry_out(plan, _SETTINGS, Progress())
         except Error as error:
-            error.args = (str(error).replace(f"{folder}/", "").replace("[modules.jit] ", ""),)
+            error.args = (
+                str(error).replace(f"{folder}/", "").replace("[modules.jit] ", "").replace("[modules.jit]", "the call"),
+            )
             raise
     file = io.BytesIO()
     built.write(file)

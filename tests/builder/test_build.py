@@ -98,7 +98,9 @@ def test_templates_and_variants_are_found_however_they_are_spelled(tmp_path, com
     assert not any(image.variables for image in images(result))
 
 
-@pytest.mark.parametrize(("entry", "hint"), [("fil", 'did you mean "fill"'), ("pad<nothing>", "the compiler says")])
+@pytest.mark.parametrize(
+    ("entry", "hint"), [("fil", 'did you mean "fill"'), ("pad<nothing>", "give it its namespace.* says")]
+)
 def test_a_listed_kernel_must_exist(tmp_path, entry, hint):
     with pytest.raises(cudaaot.ManifestError, match=f'no source has "{entry}"; {hint}'):
         build(
@@ -278,3 +280,29 @@ def test_an_input_is_never_the_output(tmp_path):
     with pytest.raises(cudaaot.BuildError, match="is an input"):
         build(tmp_path, FILL, output=tmp_path / "k.cu")
     assert (tmp_path / "k.cu").read_text() == FILL
+
+
+def test_the_line_suggested_for_a_template_in_a_namespace_builds(tmp_path):
+    source = "namespace a { namespace b { template <class T, int N> __global__ void pad(T*) {} } }"
+    with pytest.raises(cudaaot.ManifestError, match="only kernel templates") as refusal:
+        build(tmp_path, source)
+    line = str(refusal.value).splitlines()[-1].strip()
+    assert list(kernels(build(tmp_path, source, f'sources = "k.cu"\n{line}'))) == ["a::b::pad<float, 256>"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"output": "out/"}, "out is not a file; name one, such as out/demo.cudaaot"),
+        ({"targets": "sm_9x"}, "is not a target"),
+        ({"timeout": None}, "timeout must be a number"),
+        ({"jobs": 0}, "jobs must be a whole number"),
+        ({"manifest": "k.cu"}, "is a source, not a manifest"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, monkeypatch, settings, reason):
+    write_project(tmp_path, {"cudaaot.toml": manifest(), "k.cu": FILL})
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises((cudaaot.ManifestError, cudaaot.BuildError), match=reason):
+        cudaaot.build(**settings)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cudaaot.toml", "k.cu"]

@@ -106,3 +106,9 @@ def test_a_depfile_lets_a_build_tool_drive(tmp_path, tool):
         assert [ran(edit), ran()] == [True, False]
     (tmp_path / "my src/first/h.h").unlink()
     assert [ran(), ran()] == [True, False]
+
+
+def test_native_with_no_gpu_says_to_name_a_target(tmp_path):
+    write_project(tmp_path, {"cudaaot.toml": manifest(), "k.cu": FILL})
+    result = run_cli("build", "--target", "native", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 1 and 'name a target such as "sm_90"' in result.stderr

@@ -5,6 +5,8 @@ from markdown_it import MarkdownIt
 from projects import run_cli
 from samples import FLOAT, INT, image, kernel, package, saved
 
+from cudaaot.signature import Field, Type
+
 OLD = [kernel("gone"), kernel("retyped", INT), kernel("grown", registers=32)]
 NEW = [kernel("retyped", FLOAT), kernel("grown", registers=40, spill_bytes=8)]
 
@@ -44,7 +46,15 @@ def test_check_passes_when_nothing_breaks(diff):
 
 def test_json(diff):
     report = json.loads(diff(OLD, NEW, "--json").stdout)
-    registers = {"kernel": "grown", "what": "registers", "target": "sm_90", "old": 32, "new": 40, "breaking": False}
+    registers = {
+        "kernel": "grown",
+        "variant": {},
+        "what": "registers",
+        "target": "sm_90",
+        "old": 32,
+        "new": 40,
+        "breaking": False,
+    }
     assert (report["breaking"], report["changes"][-1]) == (3, registers)
 
 
@@ -61,3 +71,12 @@ def test_markdown_fits_a_comment(diff):
     markdown = diff(old, new, "--markdown").stdout
     assert len(markdown) < 65_536
     assert markdown.endswith("more.\n")
+
+
+def test_a_change_within_a_struct_is_shown_where_it_is(diff):
+    def outer(*names):
+        inner = Type("Size", "struct", 8, 4, fields=tuple(Field(name, INT, 4 * at) for at, name in enumerate(names)))
+        return [kernel("k", Type("Params", "struct", 8, 4, fields=(Field("size", inner, 0),)))]
+
+    shown = diff(outer("rows", "columns"), outer("columns", "rows")).stdout
+    assert "- p0.size: {int rows, int columns} of 8 bytes\n  + p0.size: {int columns, int rows} of 8 bytes" in shown

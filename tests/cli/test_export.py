@@ -19,7 +19,10 @@ def test_it_lists_the_files_that_it_wrote(folder):
 
 def test_a_kernel_that_is_left_out_is_reported_as_text(folder):
     result = run_cli("export", "k.cudaaot", "--format", "package", "--target", "8.6", "-o", "o", "--json", cwd=folder)
-    assert json.loads(result.stdout) == {"files": ["o/demo.sm_86.cudaaot"], "skipped": ["new\x1b[2J"]}
+    assert json.loads(result.stdout) == {
+        "files": ["o/demo.sm_86.cudaaot"],
+        "missing": [{"kernel": "new\x1b[2J", "variant": {}}],
+    }
     assert result.stderr == "warning: left out 1 kernel with no image for these targets: new\\x1b[2J\n"
 
 
@@ -30,6 +33,7 @@ def test_a_kernel_that_is_left_out_is_reported_as_text(folder):
         ("k.cudaaot --format python --requires numpy", 2, "only for --format wheel"),
         ("k.cudaaot --format cubin --target sm_120", 1, "no image for sm_120. It has sm_80, sm_90"),
         ("k.cudaaot --format cubin -o k.cudaaot/below", 1, "Not a directory"),
+        ("k.cudaaot --format package -o slim.cudaaot", 2, "-o takes a folder"),
         ("absent --format wheel", 1, "absent: No such file"),
     ],
 )

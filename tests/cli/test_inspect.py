@@ -7,7 +7,21 @@ import sys
 
 import pytest
 from projects import manifest, run_cli, write_project
-from samples import FLOAT, INT, KERNELS, cubin_of, fatbin_of, find_tool, image, kernel, package, pointer, ptx_of, saved
+from samples import (
+    FLOAT,
+    GOLDEN,
+    INT,
+    KERNELS,
+    cubin_of,
+    fatbin_of,
+    find_tool,
+    image,
+    kernel,
+    package,
+    pointer,
+    ptx_of,
+    saved,
+)
 
 import cudaaot
 from cudaaot.errors import ToolchainError
@@ -104,7 +118,11 @@ def test_a_device_sees_only_what_it_would_load(demo):
 def test_a_device_that_lacks_a_kernel_fails_and_says_what_to_add(demo):
     result = run_cli("inspect", demo, "--device", "8.9", "--json")
     report = json.loads(result.stdout)
-    assert (result.returncode, report["missing"], report["images"][0]["target"]) == (1, ["fp8"], "sm_80")
+    assert (result.returncode, report["missing"], report["images"][0]["target"]) == (
+        1,
+        [{"kernel": "fp8", "variant": {}}],
+        "sm_80",
+    )
     assert re.fullmatch(r'error: fp8 has no image .* 8\.9\. It is built for sm_90; add "sm_89" .*\n', result.stderr)
 
 

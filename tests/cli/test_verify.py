@@ -11,7 +11,7 @@ def test_a_whole_package_passes(tmp_path):
     path = saved(tmp_path / "p", package(*IMAGES))
     assert run_cli("verify", path).stdout == f"{path} is whole: 2 images checked\n"
     report = json.loads(run_cli("verify", path, "--json").stdout)
-    assert report == {"package": str(path), "name": "demo", "version": "1.0", "images": 2}
+    assert report == {"package": str(path), "name": "demo", "version": "1.0", "image_count": 2}
 
 
 def test_damage_is_named(tmp_path):

@@ -7,6 +7,7 @@ from samples import FLOAT, INT, image, kernel, package
 
 from cudaaot.export import names
 from cudaaot.export.stub import stub
+from cudaaot.image import Alias
 from cudaaot.package.lookup import all_kernels
 from cudaaot.package.reader import Archive
 from cudaaot.signature import Field, Type
@@ -44,6 +45,17 @@ def test_namesakes_are_told_apart_by_what_differs():
             image("sm_90", kernel("put", INT), kernel("put", FLOAT), kernel("put")),
         )
     ) == ["scan_fast", "scan_exact", "sort_radix", "sort_merge", "put_int", "put_float", "put_void"]
+
+
+@pytest.mark.parametrize(
+    ("alias", "python"), [("tile", "tile_N_16_T_int"), ("tile_{}", "tile_16_T_int"), ("t<int, {}>", "t_int_16")]
+)
+def test_adding_a_matrix_value_renames_nothing(alias, python):
+    def variant(n):
+        return kernel(f"t<int, {n}>", aliases=(Alias(alias.format(n), (("N", str(n)), ("T", "int"))),))
+
+    alone, together = named(image("sm_90", variant(16))), named(image("sm_90", variant(16), variant(32)))
+    assert list(alone) == [python] and alone.items() < together.items()
 
 
 def test_reordering_a_package_changes_no_name():

@@ -13,7 +13,9 @@ def changes(tmp_path):
     def between(old, new):
         old, new = (side if isinstance(side, bytes) else package(*side) for side in (old, new))
         with open_contents(saved(tmp_path / "old", old)) as a, open_contents(saved(tmp_path / "new", new)) as b:
-            return [(c.kernel, c.what, c.target and str(c.target), c.breaking) for c in compare(a, b)]
+            return [
+                (c.kernel and c.kernel.label, c.what, c.target and str(c.target), c.breaking) for c in compare(a, b)
+            ]
 
     return between
 
@@ -29,6 +31,10 @@ def struct(*types):
 def tensor_map(columns, swizzle):
     box = Type("box", "array", 4 * columns, element=FLOAT, count=columns)
     return Type("Map", "tensor_map", 128, 64, element=box, swizzle=swizzle)
+
+
+def enum(*names):
+    return Type("E", "enum", 4, 4, dtype="int32", values=tuple((name, at) for at, name in enumerate(names)))
 
 
 def test_moving_a_kernel_to_another_file_or_module_changes_nothing(changes):
@@ -55,6 +61,8 @@ def test_a_dropped_target_is_one_change_but_a_kernel_that_vanishes_from_one_brea
         ((INT,), (INT, INT), True),
         ((pointer(replace(FLOAT, const=True)),), (pointer(FLOAT),), True),
         ((struct(INT, FLOAT),), (struct(FLOAT, INT),), True),
+        ((enum("a", "b"),), (enum("b", "a"),), True),
+        ((enum("a", "b"),), (enum("a"),), True),
         ((tensor_map(8, 32),), (tensor_map(4, 32),), True),
         ((tensor_map(8, 32),), (tensor_map(8, 64),), True),
         ((INT,), (replace(INT, name="int32_t"),), False),
@@ -64,6 +72,26 @@ def test_a_dropped_target_is_one_change_but_a_kernel_that_vanishes_from_one_brea
 def test_a_signature_breaks_if_it_takes_other_arguments(changes, old, new, breaking):
     sides = (on("sm_80 sm_90", kernel("k", *types)) for types in (old, new))
     assert changes(*sides) == [("k", "signature", None, breaking)]
+
+
+def test_a_new_enumerator_is_no_change(changes):
+    assert changes(on("sm_80", kernel("k", enum("a"))), on("sm_80", kernel("k", enum("a", "b")))) == []
+
+
+@pytest.mark.parametrize(("names", "breaking"), [(("p1", "p0"), True), (("p0", "count"), False)])
+def test_swapping_two_parameters_breaks_and_renaming_one_does_not(changes, names, breaking):
+    old = kernel("k", INT, INT)
+    new = replace(old, params=tuple(replace(param, name=name) for param, name in zip(old.params, names, strict=True)))
+    assert changes(on("sm_80", old), on("sm_80", new)) == [("k", "signature", None, breaking)]
+
+
+def test_a_package_and_a_binary_pair_their_overloads_by_symbol(changes):
+    source = "__global__ void k(int* a) {}\n__global__ void k(float* b) {}"
+    typed = [kernel("k", pointer(each), symbol=symbol) for each, symbol in ((INT, "_Z1kPi"), (FLOAT, "_Z1kPf"))]
+    assert {what for kernel_, what, *_ in changes(on("sm_90", *typed), cubin_of(source)) if kernel_} & {
+        "added",
+        "removed",
+    } == set()
 
 
 def test_overloads_are_paired_by_their_parameters(changes):

@@ -16,6 +16,7 @@ DTYPES = ["bool", "int8", "uint8", "int32", "uint32", "int64", "uint64", "bfloat
 
 class Shade(enum.Enum):
     DARK = 5
+    RED = 1  # the kernel's `red` is 0
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,7 @@ class Shade(enum.Enum):
         ("uint64", 2**64 - 1, np.uint64(2**64 - 1)),
         ("enum", "green", np.int32(5)),
         ("enum", Shade.DARK, np.int32(5)),
+        ("enum", Shade.RED, np.int32(0)),
         ("float2", 1 + 2j, np.float32([1, 2])),
         ("float2", {"y": 2, "x": 1}, np.float32([1, 2])),
         ("float2", np.array([1, 2]), np.float32([1, 2])),

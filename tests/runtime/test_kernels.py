@@ -90,7 +90,7 @@ def test_info_occupancy_and_carveout(driver, package):
     saxpy = package.kernel("saxpy")
     assert saxpy.info().signature == "saxpy(float a, const float* x, float* y, int n)"
     assert (saxpy.info().target, astuple(saxpy.info().params[1])) == ("sm_90", ("x", "const float*", 8, 8))
-    assert (saxpy.info().max_block_threads, saxpy.info().max_dynamic_shared_bytes) == (1024, 232448)
+    assert (saxpy.info().max_threads, saxpy.info().max_dynamic_shared_bytes) == (1024, 232448)
     assert astuple(saxpy.occupancy()) == (1024, 2, 264, 1.0)
     assert astuple(saxpy.occupancy((32, 24))) == (768, 2, 264, 0.75)
     driver.calls()

@@ -12,7 +12,7 @@ from cudaaot.builder.progress import Progress
 from cudaaot.builder.project import COMPILERS, Project
 from cudaaot.builder.receipt import read_receipt, write_receipt
 from cudaaot.builder.settings import DEFAULT_TIMEOUT, Settings
-from cudaaot.errors import BuildError, ManifestError
+from cudaaot.errors import BuildError, ManifestError, NoDeviceError, NoDriverError
 from cudaaot.files import replacing, sha256_of
 from cudaaot.targets import Target
 
@@ -63,7 +63,7 @@ def build_package(
     project: Project, output: PathLike | None, depfile: PathLike | None, settings: Settings, progress: Progress
 ) -> BuildResult:
     package = Path(output) if output else project.manifest.parent / "build" / f"{project.name}.cudaaot"
-    _check_output(package, project)
+    _check_output(package, project, names_a_folder=os.fspath(output or "").endswith("/"))
     with planned(project, settings) as plan:
         if receipt := read_receipt(plan, package) if settings.cache else None:
             for message in receipt.messages:
@@ -108,15 +108,19 @@ def resolve_targets(targets: Targets) -> list[Target]:
     if "native" in words:
         from cudaaot import driver
 
-        words = [word for word in words if word != "native"] + list(driver.capabilities())
+        try:
+            words = [word for word in words if word != "native"] + list(driver.capabilities())
+        except (NoDriverError, NoDeviceError) as error:
+            error.args = (f'the target "native" needs a GPU; without one, name a target such as "sm_90"\n{error}',)
+            raise
     return parse_targets(words)
 
 
-def _check_output(package: Path, project: Project) -> None:
+def _check_output(package: Path, project: Project, names_a_folder: bool) -> None:
+    if names_a_folder or (package.exists() and not package.is_file()):
+        raise BuildError(f"{package} is not a file; name one, such as {package / project.name}.cudaaot")
     if not package.exists():
         return
-    if not package.is_file():
-        raise BuildError(f"{package} is not a file; name one, such as {package / project.name}.cudaaot")
     inputs = [str(project.manifest), *(source.path for module in project.modules for source in module.sources)]
     if any(package.samefile(path) for path in inputs):
         raise BuildError(f"{package} is an input of this build, and will not be overwritten")

@@ -76,7 +76,7 @@ def _no_such_kernel(project: Project, unit: Unit, entry: str, outputs: list[tupl
     own = [output for task, output in outputs if task.unit.module is unit.module]
     names = sorted({kernel.name for output in own for kernel in output.image.kernels})
     if reason := next((output.rejected[entry] for output in own if entry in output.rejected), None):
-        fix = f"the compiler says: {reason}"
+        fix = f"give it its namespace, and include the header of each type in it. The compiler says: {reason}"
     elif names:
         fix = suggestion(entry, names[:200])
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cudaaot.builder import matrix, places
-from cudaaot.builder.project import COMPILERS, Budget, Module, Project, Value
+from cudaaot.builder.project import COMPILERS, SOURCE_SUFFIXES, Budget, Module, Project, Value
 from cudaaot.builder.table import Table
 from cudaaot.builder.text import clean_text
 from cudaaot.errors import ManifestError, TargetError
@@ -32,6 +32,10 @@ _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 
 def find_manifest(given: str | os.PathLike[str]) -> Path:
     path = Path(given)
+    if path.suffix.lower() in SOURCE_SUFFIXES and not path.is_dir():
+        raise ManifestError(
+            f"{path} is a source, not a manifest; `cudaaot init` writes one for the sources in a folder"
+        )
     if not path.is_dir():
         return path
     if not (path / "cudaaot.toml").exists() and (path / "pyproject.toml").exists():

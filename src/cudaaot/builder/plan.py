@@ -68,8 +68,10 @@ class Plan(NamedTuple):
 @contextmanager
 def planned(project: Project, settings: Settings) -> Iterator[Plan]:
     """Plan a build. What is learned of the toolkit's files until the block ends is kept for the next."""
-    if (settings.jobs is not None and settings.jobs < 1) or not settings.timeout > 0:
-        raise ManifestError("jobs and timeout must be above zero")
+    if not (settings.jobs is None or (isinstance(settings.jobs, int) and settings.jobs > 0)):
+        raise ManifestError(f"jobs must be a whole number above zero, but is {settings.jobs!r}")
+    if not (isinstance(settings.timeout, int | float) and settings.timeout > 0):
+        raise ManifestError(f"timeout must be a number of seconds above zero, but is {settings.timeout!r}")
     cache = Cache(cache_folder(settings.cache_dir))
     memo = Memo(cache.record(digest_of(["memo", sys.prefix, revision()])) if settings.cache else None)
     try:

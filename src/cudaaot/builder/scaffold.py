@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cudaaot.builder.text import clean_text
 from cudaaot.errors import ManifestError, ToolchainError
+from cudaaot.package.names import stem
 from cudaaot.toolchain.cxx_text import code_only, template_kernels
 from cudaaot.toolchain.discovery import find_toolkit
 from cudaaot.toolchain.nvrtc import supported_sms
@@ -118,23 +119,11 @@ def _read(folder: Path, name: str) -> _Source:
     text = clean_text((folder / name).read_bytes())
     includes = re.findall(r'^[ \t]*#[ \t]*include[ \t]*["<](.+?)[">]', text.decode(errors="replace"), re.M)
     code = code_only(text).decode("latin-1")
-    templates = []
-    for example in template_kernels(text):
-        mentions = [match.start() for match in re.finditer(rf"\b{example.partition('<')[0]}\s*[(<]", code)]
-        if len(mentions) == 1:  # its definition, and no launch or explicit instantiation
-            templates.append("::".join([*_namespaces(code[: mentions[0]]), example]))
+    # One mention is the definition, with no launch or explicit instantiation.
+    templates = [
+        example for example in template_kernels(text) if len(re.findall(rf"\b{stem(example)}\s*[(<]", code)) == 1
+    ]
     return _Source(name, includes, templates)
-
-
-def _namespaces(code: str) -> list[str]:
-    """The named namespaces that are open at the end of this code."""
-    scopes: list[str | None] = []
-    for match in re.finditer(r"\bnamespace\s+([\w:]+)\s*\{|[{}]", code):
-        if match[0] != "}":
-            scopes.append(match[1])
-        elif scopes:
-            scopes.pop()
-    return [scope for scope in scopes if scope]
 
 
 def _include_folders(folder: Path, sources: list[_Source]) -> list[str]:

@@ -34,7 +34,7 @@ def command(old: Path, new: Path, check: bool, markdown: bool, as_json: bool) ->
     if before.size != after.size:
         summary += f"; size {human_size(before.size)} -> {human_size(after.size)}"
     if as_json:
-        rows = [vars(change) | {"target": change.target and str(change.target)} for change in changes]
+        rows = [_row(change) for change in changes]
         echo_json({"old_size": before.size, "new_size": after.size, "breaking": breaking, "changes": rows})
     elif markdown:
         _show_markdown(summary, changes)
@@ -43,6 +43,15 @@ def command(old: Path, new: Path, check: bool, markdown: bool, as_json: bool) ->
         paragraph(summary, bold=True, color="red" if breaking else None)
     if check and breaking:
         click.get_current_context().exit(1)
+
+
+def _row(change: Change) -> dict[str, object]:
+    kernel = change.kernel.query if change.kernel else {"kernel": None, "variant": {}}
+    return vars(change) | kernel | {"target": change.target and str(change.target)}
+
+
+def _label(change: Change) -> str:
+    return change.kernel.label if change.kernel else "all"
 
 
 def _what(change: Change) -> str:
@@ -62,7 +71,7 @@ def _show_tables(changes: Sequence[Change]) -> None:
         if its := [change for change in changes if change.breaking == breaking]:
             paragraph("Breaking changes" if breaking else "Changes", bold=True, color="red" if breaking else None)
             rows = [
-                (_what(c), str(c.target or "all"), _figure(c, c.old), _figure(c, c.new), c.kernel or "all")
+                (_what(c), str(c.target or "all"), _figure(c, c.old), _figure(c, c.new), _label(c))
                 for c in its
                 if c.what != "signature"
             ]
@@ -75,7 +84,7 @@ def _show_tables(changes: Sequence[Change]) -> None:
 
 
 def _show_signature(change: Change) -> None:
-    paragraph(f"{_what(change)} of {change.kernel}{f' on {change.target}' if change.target else ''}:")
+    paragraph(f"{_what(change)} of {_label(change)}{f' on {change.target}' if change.target else ''}:")
     paragraph(f"- {change.old}", indent=2, color="red")
     paragraph(f"+ {change.new}", indent=2, color="green")
 
@@ -90,7 +99,7 @@ def _show_markdown(summary: str, changes: Sequence[Change]) -> None:
         old, new = (
             _code(str(v)) if change.what == "signature" else _figure(change, v) for v in (change.old, change.new)
         )
-        kernel = "all" if change.kernel is None else _code(change.kernel)
+        kernel = "all" if change.kernel is None else _code(change.kernel.label)
         row = f"| {kernel} | {change.target or 'all'} | {what} | {old} | {new} |"
         room -= len(row) + 1
         if room < 0:

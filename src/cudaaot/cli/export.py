@@ -11,6 +11,7 @@ from cudaaot.export.formats import Format, export
 from cudaaot.targets import Target
 
 _MOST_NAMED = 5
+_FILE_SUFFIXES = (".cudaaot", ".whl", ".fatbin", ".cubin", ".ptx", ".py")
 
 
 def _parse_targets(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Target]:
@@ -59,12 +60,14 @@ def command(
     """
     if requires and format_ != "wheel":
         raise click.UsageError("--requires is only for --format wheel")
-    files, skipped = export(package, format_, output, targets, requires)
-    if skipped:
-        listed = ", ".join([*skipped[:_MOST_NAMED], *["..."] * (len(skipped) > _MOST_NAMED)])
-        note = f"warning: left out {counted(len(skipped), 'kernel')} with no image for these targets: {listed}"
+    if output.suffix in _FILE_SUFFIXES and not output.is_dir():
+        raise click.UsageError(f"-o takes a folder, and {printable(str(output))} looks like a file")
+    files, missing = export(package, format_, output, targets, requires)
+    if missing:
+        listed = ", ".join([*(match.label for match in missing[:_MOST_NAMED]), *["..."] * (len(missing) > _MOST_NAMED)])
+        note = f"warning: left out {counted(len(missing), 'kernel')} with no image for these targets: {listed}"
         click.echo(printable(note), err=True)
     if as_json:
-        echo_json({"files": list(map(str, files)), "skipped": skipped})
+        echo_json({"files": list(map(str, files)), "missing": [match.query for match in missing]})
     else:
         click.echo("\n".join(printable(str(path)) for path in files))

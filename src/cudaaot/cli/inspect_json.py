@@ -22,7 +22,7 @@ def show_json(contents: Contents, missing: Sequence[Match], sm: int | None, *, d
         "name": contents.name,
         "version": contents.version,
         "size": contents.size,
-        "missing": [match.label for match in missing],
+        "missing": [match.query for match in missing],
     }
     click.echo(f'{{{_members(head)}, "images": [', nl=False)
     for number, image in enumerate(contents.images):

@@ -16,6 +16,8 @@ def command(package: Path, as_json: bool) -> None:
     with Archive(package) as archive:
         images = archive.verify()
     if as_json:
-        echo_json({"package": str(package), "name": archive.name, "version": archive.version, "images": len(images)})
+        echo_json(
+            {"package": str(package), "name": archive.name, "version": archive.version, "image_count": len(images)}
+        )
     else:
         click.echo(printable(f"{package} is whole: {counted(len(images), 'image')} checked"))

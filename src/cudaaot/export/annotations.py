@@ -44,7 +44,7 @@ _Complex: _t.TypeAlias = complex | _Real | _NumPyValue
 _Array: _t.TypeAlias = _DLPackArray | _CudaArray | _cudaaot.View
 _Pointer: _t.TypeAlias = _Array | _Integer | _ctypes.c_void_p | None
 _Raw: _t.TypeAlias = bytes | _NumPyValue | _ctypes.Structure | _ctypes.Union | _ctypes.Array[_t.Any]
-_Extent: _t.TypeAlias = int | _t.Sequence[int]
+_Extent: _t.TypeAlias = _Integer | _t.Sequence[_Integer]
 """
 
 _SCALARS = {"bool": "_Bool", "char": "_Integer | bytes", "float": "_Real", "bfloat": "_Real", "complex": "_Complex"}

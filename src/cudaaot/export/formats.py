@@ -10,6 +10,7 @@ from cudaaot.export import names, python
 from cudaaot.export.parcel import Parcel, open_parcel
 from cudaaot.files import replacing
 from cudaaot.package.bare import read_bare
+from cudaaot.package.lookup import Match
 from cudaaot.targets import Target, listing
 from cudaaot.toolchain.discovery import find_toolkit
 from cudaaot.toolchain.nvfatbin import bundle
@@ -22,7 +23,7 @@ Files = Iterable[tuple[str, bytes]]
 
 class Exported(NamedTuple):
     files: list[Path]
-    skipped: tuple[str, ...]  # kernels with no image for the targets
+    missing: tuple[Match, ...]  # kernels with no image for the targets
 
 
 def export(
@@ -46,7 +47,7 @@ def export(
                 written = _write(parcel, folder, _images(parcel))
             case "fatbin":
                 written = _write(parcel, folder, list(_fatbins(parcel)))  # all, or none if nvFatbin refuses one
-    return Exported(written, parcel.skipped)
+    return Exported(written, parcel.missing)
 
 
 def write_python(parcel: Parcel, home: Path) -> list[Path]:

@@ -80,8 +80,18 @@ def kernel_names(kernels: Sequence[Match]) -> list[str]:
         types = " ".join(param.type.name[:_MOST_READ] for param in info.params[:LONGEST])
         details = (_values(kernel.variant), [words(image.module or "")], [_stem(image)], [words(types) or "void"])
         identity = (kernel.name, kernel.variant, image.module, image.source, info.symbol)
-        claims.append(Claim(identifier(kernel.name, "kernel"), details, identity))
+        claims.append(Claim(_with_variant(kernel), details, identity))
     return settle(claims, RESERVED)
+
+
+def _with_variant(kernel: Match) -> str:
+    """A variant's name has its matrix values even if it is the only one, so that adding a value renames nothing."""
+    name = identifier(kernel.name, "kernel")
+    if "<" in kernel.name:  # it spells all but those of its defines
+        unspelled = tuple(pair for pair in kernel.variant if pair in kernel.holders[0][0].variant)
+    else:
+        unspelled = tuple((key, value) for key, value in kernel.variant if f"_{words(value)}_" not in f"_{name}_")
+    return "_".join([name, *filter(None, _values(unspelled))])
 
 
 def file_stems(images: Sequence[Image]) -> list[str]:

@@ -23,7 +23,7 @@ class Parcel:
     archive: Archive
     sources: dict[str, list[Image]]  # the images of each source and variant, by the stem of their files
     kernels: dict[str, Match]  # by Python name
-    skipped: tuple[str, ...]  # kernels that no kept image holds
+    missing: tuple[Match, ...]  # kernels that no kept image holds
     is_whole: bool
 
     def package(self) -> bytes:
@@ -52,10 +52,10 @@ def open_parcel(path: Path, targets: Sequence[Target] = ()) -> Iterator[Parcel]:
             if (left := [image for image in group if id(image) in kept])
         }
 
-        named, skipped = {}, []
+        named, missing = {}, []
         for name, kernel in zip(names.kernel_names(kernels), kernels, strict=True):
             if holders := tuple(holder for holder in kernel.holders if id(holder[0]) in kept):
                 named[name] = replace(kernel, holders=holders)
             else:
-                skipped.append(kernel.label)
-        yield Parcel(path, archive, sources, named, tuple(skipped), len(kept) == len(images))
+                missing.append(kernel)
+        yield Parcel(path, archive, sources, named, tuple(missing), len(kept) == len(images))

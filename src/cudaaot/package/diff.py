@@ -9,7 +9,7 @@ from cudaaot.image import KernelInfo
 from cudaaot.package.contents import Contents, signature
 from cudaaot.package.lookup import Match
 from cudaaot.package.names import canonical
-from cudaaot.signature import Type
+from cudaaot.package.type_diff import TypeComparison
 from cudaaot.targets import Target
 
 Figure = int | str | tuple[int, int, int] | None
@@ -29,7 +29,7 @@ _FIGURES = (
 class Change:
     """One difference. `what` is "added", "removed", "signature", "spill_bytes" or another figure of a kernel."""
 
-    kernel: str | None  # None for a target that comes or goes as a whole
+    kernel: Match | None  # None for a target that comes or goes as a whole
     what: str
     target: Target | None = None  # None if it concerns every target
     old: Figure = None
@@ -43,16 +43,16 @@ def compare(old: Contents, new: Contents) -> list[Change]:
     changes = [Change(None, "removed", target) for target in sorted(old_targets - new_targets)]
     changes += [Change(None, "added", target) for target in sorted(new_targets - old_targets)]
     still_built = {(image.module, image.target) for image in new.images}
-    layouts = _Layouts()
+    types = TypeComparison()
     for before, after in _pairs(old.kernels, new.kernels):
         if before and after:
-            changes += _signature_changes(before, after, layouts)
+            changes += _signature_changes(before, after, types)
             changes += _target_changes(before, after, old_targets & new_targets, still_built)
         elif before:
-            changes.append(Change(before.label, "removed", breaking=True))
+            changes.append(Change(before, "removed", breaking=True))
         elif after:
-            changes.append(Change(after.label, "added"))
-            changes += [change for _, info in after.holders for change in _spill_change(after.label, None, info)]
+            changes.append(Change(after, "added"))
+            changes += [change for _, info in after.holders for change in _spill_change(after, None, info)]
     return sorted(changes, key=lambda change: not change.breaking)
 
 
@@ -68,6 +68,7 @@ def _pairs(old: Sequence[Match], new: Sequence[Match]) -> Iterator[tuple[Match |
     # Each way to tell namesakes apart, and whether it may pair several that it cannot tell apart, in order.
     ways: list[tuple[Callable[[Match], Hashable], bool]] = [
         (lambda match: (place(match), symbol(match)), True),
+        (symbol, False),
         (lambda match: signature(match.holders[0][1]), True),
         (place, False),
         (lambda match: None, False),
@@ -91,54 +92,37 @@ def _pairs(old: Sequence[Match], new: Sequence[Match]) -> Iterator[tuple[Match |
     yield from ((None, match) for match in new)
 
 
-class _Layouts:
-    """Numbers types so that two have one number if they take the same arguments, however they are spelled."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
-        self._known: dict[int, int] = {}  # by identity, since a type's parts are shared many times over
-
-    def of_kernel(self, info: KernelInfo) -> Hashable:
-        return tuple(self._of(param.type) for param in info.params)
-
-    def _of(self, type_: Type) -> int:
-        if id(type_) not in self._known:
-            element = type_.element
-            layout = (
-                (type_.kind, type_.size, type_.dtype, type_.count, type_.swizzle),
-                # const matters only behind a pointer or a tensor map, where it lets a read-only array through.
-                element and (self._of(element), element.const and type_.kind in ("pointer", "tensor_map")),
-                tuple((f.name, self._of(f.type), f.offset, f.bits, f.bit_offset) for f in type_.fields),
-            )
-            self._known[id(type_)] = self._numbers.setdefault(layout, len(self._numbers))
-        return self._known[id(type_)]
-
-
-def _signature_changes(before: Match, after: Match, layouts: _Layouts) -> list[Change]:
+def _signature_changes(before: Match, after: Match, types: TypeComparison) -> list[Change]:
     old, new = _by_target(before), _by_target(after)
     pairs = [(old[target], new[target]) for target in new if target in old]
     pairs = pairs or [(before.holders[0][1], after.holders[0][1])]
     found: dict[tuple[str, str, bool], list[Target]] = {}
     for was, now in pairs:
         texts = signature(was), signature(now)
-        breaking = _takes_other_arguments(was, now, layouts)
+        within = types.of_params(was.params, now.params) if was.is_typed and now.is_typed else None
+        breaking = bool(within) or _takes_other_arguments(was, now)
+        if within and texts[0] == texts[1]:
+            texts = within
         if breaking or texts[0] != texts[1]:
             found.setdefault((*texts, breaking), []).append(now.target)
     return [
-        Change(after.label, "signature", target, *change)
+        Change(after, "signature", target, *change)
         for change, targets in found.items()
         for target in ([None] if len(targets) == len(pairs) else targets)
     ]
 
 
-def _takes_other_arguments(was: KernelInfo, now: KernelInfo, layouts: _Layouts) -> bool:
+def _takes_other_arguments(was: KernelInfo, now: KernelInfo) -> bool:
+    """By what shows without looking into types."""
     if [(p.offset, p.size) for p in was.params] != [(p.offset, p.size) for p in now.params]:
         return True
     old_types, new_types = param_types(was.symbol), param_types(now.symbol)
     if old_types is not None and new_types is not None and old_types != new_types:
         return True
-    if was.is_typed and now.is_typed:
-        return layouts.of_kernel(was) != layouts.of_kernel(now)
+    # A name that moves is no mere renaming: arguments are positional.
+    places = {param.name: at for at, param in enumerate(was.params)}
+    if any(places.get(param.name, at) != at for at, param in enumerate(now.params)):
+        return True
     # PTX tells a float from an integer, and a cubin does not.
     dtypes = ((old.type.dtype, new.type.dtype) for old, new in zip(was.params, now.params, strict=True))
     return any(old and new and old != new for old, new in dtypes)
@@ -151,23 +135,23 @@ def _target_changes(
     for image, _ in before.holders:
         if image.target not in new and image.target in common:
             # To stop building a target is a decision; for one kernel to vanish from it is a removal.
-            yield Change(after.label, "removed", image.target, breaking=(image.module, image.target) in still_built)
+            yield Change(after, "removed", image.target, breaking=(image.module, image.target) in still_built)
     for target, now in new.items():
         was = old.get(target)
         if was is None and target in common:
-            yield Change(after.label, "added", target)
+            yield Change(after, "added", target)
         elif was is not None:
             for figure in _FIGURES:
                 if getattr(was, figure) != getattr(now, figure):
-                    yield Change(after.label, figure, target, getattr(was, figure), getattr(now, figure))
-        yield from _spill_change(after.label, was, now)
+                    yield Change(after, figure, target, getattr(was, figure), getattr(now, figure))
+        yield from _spill_change(after, was, now)
 
 
-def _spill_change(label: str, was: KernelInfo | None, now: KernelInfo) -> Iterator[Change]:
+def _spill_change(kernel: Match, was: KernelInfo | None, now: KernelInfo) -> Iterator[Change]:
     old, new = _spilled(was) if was else 0, _spilled(now)
     if old != new and (was or now.spills):
         grew = isinstance(old, int) and isinstance(new, int) and new > old
-        yield Change(label, "spill_bytes", now.target, old, new, grew or (old == 0 and now.spills))
+        yield Change(kernel, "spill_bytes", now.target, old, new, grew or (old == 0 and now.spills))
 
 
 def _spilled(info: KernelInfo) -> Figure:

@@ -29,6 +29,11 @@ class Match:
         """What to call the kernel in a message."""
         return _call(self.spelling or self.name, self.variant)
 
+    @property
+    def query(self) -> dict[str, object]:
+        """What to call it in JSON: the arguments of `Package.kernel` that find it."""
+        return {"kernel": self.spelling or self.name, "variant": dict(self.variant)}
+
 
 def find_kernel(archive: Archive, query: str, keywords: Mapping[str, object] | None = None) -> Match:
     """`query` is `[module/[source/]]name[<arguments>][(parameter types)]`, or a symbol."""

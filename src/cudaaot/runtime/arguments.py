@@ -187,7 +187,9 @@ def has_addresses(type_: Type) -> bool:
 
 def _enum(type_: Type, value: object) -> bytes:
     if isinstance(value, enum.Enum):
-        value = value.value
+        # By name where that tells one enumerator, since enum.auto() counts from 1 and C++ from 0.
+        namesakes = [number for name, number in type_.values if name.lower() == str(value.name).lower()]
+        value = namesakes[0] if len(namesakes) == 1 else value.value
     if isinstance(value, str):
         values = dict(type_.values)
         if value not in values:

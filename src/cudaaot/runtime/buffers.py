@@ -22,6 +22,8 @@ class Buffer(lifetime.Closable):
     __slots__ = ("__weakref__", "_array", "_dtype", "_place", "_shape", "_slices", "_whole")
 
     def __init__(self, array: Array, whole: "Buffer | None" = None) -> None:
+        if not isinstance(array, Array):
+            raise ArgumentError("a Buffer is not made directly; use stream.empty, stream.upload or cudaaot.pinned")
         self._array: Array | None = array  # the C launcher reads this
         self._dtype, self._shape, self._place = array.dtype, array.shape, array.device
         self._whole = whole  # so that closing a buffer reaches the slices of its slices

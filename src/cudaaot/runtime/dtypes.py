@@ -90,7 +90,7 @@ def dtype_of(given: Any) -> DType:
                 if not found.is_record:
                     _seen[given] = found
                 return found
-    raise ArgumentError(f'{given!r:.60} is not a dtype that the GPU can use; pass one like "float32" or numpy.int64')
+    raise ArgumentError(f'{given!r:.60} is not a dtype that cudaaot knows; pass one like "float32" or numpy.int64')
 
 
 def _foreign(given: Any) -> DType | None:

@@ -26,11 +26,25 @@ class Package(lifetime.Closable):
     """Kernels and variables. Each image goes to the driver when something in it is first used."""
 
     def __init__(self, archive: Archive, log: str = "") -> None:
-        self.name, self.version = archive.name, archive.version
-        self.log = log  # the compiler's, for a package from `cudaaot.compile`
+        if not isinstance(archive, Archive):
+            raise ArgumentError("a Package is not made directly; open one with cudaaot.load")
+        self._name, self._version, self._log = archive.name, archive.version, log
         self._libraries = Libraries(archive)
         self._by_query: dict[object, Kernel] = {}
         self._by_identity: dict[object, Kernel] = {}
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def version(self) -> str | None:
+        return self._version
+
+    @property
+    def log(self) -> str:
+        """The compiler's warnings, for a package from `cudaaot.compile`."""
+        return self._log
 
     def __repr__(self) -> str:
         return f"<cudaaot.Package {self.name}{f' {self.version}' if self.version else ''}>"
@@ -61,7 +75,7 @@ class Package(lifetime.Closable):
 
     def _archive_for(self, name: object) -> Archive:
         if not isinstance(name, str):
-            raise ArgumentError(f"a name is a string, but got {show(name)}")
+            raise ArgumentError(f"the first positional argument is a name, as a string, but got {show(name)}")
         return self._libraries.archive
 
     def _kernel(self, match: lookup.Match) -> Kernel:

@@ -19,7 +19,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Info:
-    """A kernel on one device. Names are those of `cudaaot inspect --json`, and what is not recorded is None."""
+    """A kernel on one device. What is not recorded is None."""
 
     name: str
     symbol: str
@@ -30,10 +30,9 @@ class Info:
     shared_bytes: int
     stack_bytes: int | None
     spill_bytes: int | None
-    max_threads: int | None
+    max_threads: int  # in a block, by its launch bounds, its registers and the device
     required_block: Dimensions | None
     required_cluster: Dimensions | None
-    max_block_threads: int
     max_dynamic_shared_bytes: int
 
 
@@ -64,10 +63,9 @@ def describe(function: Function) -> Info:
         known(info.shared_bytes, "SHARED_SIZE_BYTES"),
         info.stack_bytes,
         info.spill_bytes,
-        info.max_threads,
+        function.max_threads,
         info.required_block,
         info.required_cluster,
-        function.max_threads,
         function.max_shared_bytes,
     )
 

@@ -27,6 +27,6 @@ def show(value: object) -> str:
         return f"{len(value)} bytes"
     if isinstance(value, tuple | list):
         if len(value) <= 4 and all(isinstance(item, int | float) for item in value):
-            return f"({', '.join(map(show, value))})"
+            return ("[{}]" if isinstance(value, list) else "({})").format(", ".join(map(show, value)))
         return f"a {type(value).__name__} of {len(value)}"
     return with_article(type(value).__name__)

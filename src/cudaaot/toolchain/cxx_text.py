@@ -42,14 +42,27 @@ def constant_words(text: bytes) -> set[bytes]:
 
 
 def template_kernels(text: bytes) -> list[str]:
-    """An example instantiation of each kernel template: `pad<float, 256>`."""
-    examples = []
-    for parameters, declaration in _TEMPLATE_KERNEL.findall(code_only(text)):
+    """An example instantiation of each kernel template: `ops::pad<float, 256>`."""
+    examples, code = [], code_only(text)
+    for template in _TEMPLATE_KERNEL.finditer(code):
+        parameters, declaration = template.groups()
         names = [name for name in re.findall(rb"(\w+)\s*\(", declaration) if not name.startswith(b"__")]
         kinds = [part.split()[0] for part in parameters.split(b",") if part.strip()]
         values = ["float" if k in (b"class", b"typename") else "true" if k == b"bool" else "256" for k in kinds]
-        examples += [f"{name.decode()}<{', '.join(values)}>" for name in names[:1]]
+        scopes = _namespaces(code[: template.start()])
+        examples += [f"{b'::'.join([*scopes, name]).decode()}<{', '.join(values)}>" for name in names[:1]]
     return examples
+
+
+def _namespaces(code: bytes) -> list[bytes]:
+    """The named namespaces that are open at the end of this code."""
+    scopes: list[bytes | None] = []
+    for match in re.finditer(rb"\bnamespace\s+([\w:]+)\s*\{|[{}]", code):
+        if match[0] != b"}":
+            scopes.append(match[1])
+        elif scopes:
+            scopes.pop()
+    return [scope for scope in scopes if scope]
 
 
 def without_kernel_bodies(text: bytes) -> bytes:
