@@ -28,6 +28,6 @@ def test_a_variant_of_each_path_builds_with_its_signature(tmp_path):
     }
     rest = ["int m", "int n", "int k", "Scale epilogue"]
     assert params == {
-        "hopper": ["const CUtensorMap a", "const CUtensorMap b", "const CUtensorMap c", *rest],
+        "hopper": ["const MapA a", "const MapB b", "const MapC c", *rest],
         "ampere": ["const bfloat16* a", "const bfloat16* b", "bfloat16* c", *rest],
     }

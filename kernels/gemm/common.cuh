@@ -2,6 +2,7 @@
 // accumulates in float. The rows of all three are multiples of 16 bytes.
 //
 // An epilogue is a struct that the kernel takes by value, and calls as `epilogue(sum, row, column)` for each element.
+// It may be called again for one on the edge of C, and that result dropped, so it must have no side effect.
 #pragma once
 
 #include <cute/tensor.hpp>

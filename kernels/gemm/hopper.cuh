@@ -68,7 +68,7 @@ struct Shared {
     static constexpr int Strip = TileN < 64 ? TileN : 64;
 
     // Low tiles are for few rows. They load A in short boxes, and leave out those that would hold nothing but zeros.
-    static constexpr int RowsOfA = Consumers > 1 ? TileM : 16;
+    static constexpr int RowsOfA = Consumers > 1 ? TileM : 8;
 
     using MapA = TensorMapOf<const T[RowsOfA][TileK], RowBytes>;
     using MapB = TensorMapOf<const T[TileN][TileK], RowBytes>;
@@ -167,7 +167,8 @@ struct Consumer {
             for (int i = 0; i < size(values); ++i) {
                 int which = strip * size(values) + i;
                 int row = top + get<0>(places(which)), column = left + get<1>(places(which));
-                values(i) = Output<T>(row < m && column < n ? epilogue(sums(which), row, column) : 0.0f);
+                // TMA drops what is past the edge. A branch for each element would make each wait for the one before.
+                values(i) = Output<T>(epilogue(sums(which), min(row, m - 1), min(column, n - 1)));
             }
             send(values, c, top, left + strip * S::Strip);
         }

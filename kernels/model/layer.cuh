@@ -8,7 +8,7 @@ struct Gelu {
     __device__ float operator()(float sum, int, int) const { return 0.5f * sum * (1.0f + erff(sum * 0.70710678f)); }
 };
 
-// `x` may be the GEMM's own output: each element is read before it is written, and by no other block.
+// `x` may be the GEMM's own output: each element is read before it is written, by the thread whose sum it is.
 struct AddResidual {
     const float16* x;
     int width;

@@ -55,7 +55,7 @@ def test_target_and_output_override_the_manifest(tmp_path):
         (["--target", "ampere"], 2, "is not a target"),
         (["-j", "0"], 2, "--jobs"),
         (["absent.toml"], 1, "absent.toml does not exist"),
-        (["k.cu"], 1, "k.cu is not valid TOML"),
+        (["k.cu"], 1, "k.cu is a source, not a manifest"),
         (["-o", "k.cu/x"], 1, "cannot write"),
     ],
 )

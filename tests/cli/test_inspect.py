@@ -25,6 +25,7 @@ from samples import (
 
 import cudaaot
 from cudaaot.errors import ToolchainError
+from cudaaot.image import Alias
 from cudaaot.signature import Field, Type
 from cudaaot.toolchain import nvdisasm
 
@@ -208,3 +209,12 @@ def test_a_file_of_another_kind_gets_one_line(tmp_path):
 def test_a_declared_tensor_map_shows_its_box():
     shown = inspect(GOLDEN / "format-1.cudaaot", "--kernel", "mapped")
     assert "a map with the box const float[8][16] and swizzle 64" in shown
+
+
+@pytest.mark.parametrize("pattern", ["old::gemm", "new::gemm", "later/gemm"])
+def test_a_kernel_of_several_modules_is_found_by_the_name_in_any(tmp_path, pattern):
+    paths = [
+        image(target, kernel(name, aliases=(Alias("gemm"),)), module=module)
+        for target, name, module in (("sm_80", "old::gemm_impl", "earlier"), ("sm_90a", "new::gemm_impl", "later"))
+    ]
+    assert "sm_90a" in inspect(saved(tmp_path / "p", package(*paths)), "--kernel", pattern)

@@ -66,10 +66,10 @@ def test_an_image_that_no_fatbin_can_hold_leaves_no_file(target, end, problem, t
 
 
 def test_a_slim_package_has_what_its_gpu_would_load(odd_names, tmp_path):
-    (slim,), skipped = export(odd_names, "package", tmp_path, [Target(89)])
+    (slim,), missing = export(odd_names, "package", tmp_path, [Target(89)])
     assert slim.name == "odd-names.sm_89.cudaaot"
     assert images_in(slim) == {each for each in images_in(odd_names) if each[0] == "sm_80"}
-    assert skipped == ("only_on_hopper",)
+    assert [match.name for match in missing] == ["only_on_hopper"]
     assert cudaaot.load(slim).kernel("gemm", TILE=32).variant == {"T": "float", "TILE": "32"}
 
 

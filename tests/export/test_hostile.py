@@ -23,8 +23,9 @@ def test_no_text_from_a_package_becomes_code(tmp_path):
     record = Type(CODE, "struct", 8, 4, fields=(Field(CODE, INT, 0), Field("class", choice, 4)))
     params = (Param(CODE, record, 0, 8), Param(CODE, choice, 8, 4))
     hostile = {**kernel(f"evil{CODE}"), "params": params}
-    made = image("sm_90", hostile, kernel("__getattr__"), kernel("globals"), module=CODE, variant=((CODE, CODE),))
-    export(saved(tmp_path / "k.cudaaot", package(made)), "python", tmp_path)
+    made = image("sm_90", hostile, module=CODE, variant=((CODE, CODE),))
+    shadowing = image("sm_90", kernel("__getattr__"), kernel("globals"))
+    export(saved(tmp_path / "k.cudaaot", package(made, shadowing)), "python", tmp_path)
 
     stub = (tmp_path / "demo/__init__.pyi").read_text(encoding="ascii")
     compile(stub, "stub", "exec")
@@ -33,8 +34,8 @@ def test_no_text_from_a_package_becomes_code(tmp_path):
     assert calls == {"_t.TypedDict", "_t.TypeVar"}
     assert CODE in {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
 
-    script = "import json; from demo import *; import demo; print(json.dumps(demo.globals.variant))"
-    assert json.loads(run_python(script, cwd=tmp_path).stdout) == {CODE: CODE}
+    script = "import json; from demo import *; print(json.dumps([globals.name, package.kernels()[0].variant]))"
+    assert json.loads(run_python(script, cwd=tmp_path).stdout) == ["globals", {CODE: CODE}]
     assert not (tmp_path / "ran").exists()
 
 

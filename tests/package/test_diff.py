@@ -81,7 +81,7 @@ def test_a_new_enumerator_is_no_change(changes):
 @pytest.mark.parametrize(("names", "breaking"), [(("p1", "p0"), True), (("p0", "count"), False)])
 def test_swapping_two_parameters_breaks_and_renaming_one_does_not(changes, names, breaking):
     old = kernel("k", INT, INT)
-    new = replace(old, params=tuple(replace(param, name=name) for param, name in zip(old.params, names, strict=True)))
+    new = old | {"params": tuple(replace(each, name=name) for each, name in zip(old["params"], names, strict=True))}
     assert changes(on("sm_80", old), on("sm_80", new)) == [("k", "signature", None, breaking)]
 
 

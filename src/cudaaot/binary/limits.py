@@ -1,4 +1,4 @@
-"""What the readers accept. docs/inspect.md lists these limits."""
+"""What the readers accept. docs/cli.md lists these limits."""
 
 from cudaaot.errors import PackageError
 

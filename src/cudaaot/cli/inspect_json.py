@@ -1,4 +1,4 @@
-"""What `cudaaot inspect --json` writes. docs/inspect.md lists the keys."""
+"""What `cudaaot inspect --json` writes. docs/cli.md lists the keys."""
 
 import json
 from collections.abc import Sequence

@@ -132,13 +132,16 @@ def matching(contents: Contents, pattern: str) -> Contents:
 
 
 def _spellings(match: Match) -> set[str]:
-    image, info = match.holders[0]
-    spellings = {info.symbol, canonical(match.spelling)} - {""}
-    for name in map(canonical, {match.name, info.name, *(alias.name for alias in info.aliases)}):
-        template, bracket, arguments = name.partition("<")
-        for head in (template, template.rpartition("::")[2]):
-            spellings |= {head, head + bracket + arguments}
-    return spellings | {f"{image.module}/{spelling}" for spelling in spellings if image.module}
+    """One kernel may be another function, of another module, for each target."""
+    found = set()
+    for (module, symbol), info in {(image.module, info.symbol): info for image, info in match.holders}.items():
+        spellings = {symbol, canonical(match.spelling)} - {""}
+        for name in map(canonical, {match.name, info.name, *(alias.name for alias in info.aliases)}):
+            template, bracket, arguments = name.partition("<")
+            for head in (template, template.rpartition("::")[2]):
+                spellings |= {head, head + bracket + arguments}
+        found |= spellings | {f"{module}/{spelling}" for spelling in spellings if module}
+    return found
 
 
 def for_device(contents: Contents, sm: int) -> tuple[Contents, list[tuple[Match, NoImageError]]]:
