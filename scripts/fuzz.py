@@ -2,7 +2,7 @@
 """Fuzz one of the file readers with atheris, starting from valid files.
 
     pip install atheris
-    python scripts/fuzz.py package tests/golden/golden.cudaaot
+    python scripts/fuzz.py package tests/golden/format-1.cudaaot
 
 A find is an exception that is no cudaaot.Error, or an input that takes over two seconds. The first of each kind
 is saved in the output folder, and the run goes on.

@@ -85,6 +85,13 @@ class Param:
         return f"{self.type.name} {self.name}"
 
 
+def describe_map(type_: Type) -> str | None:
+    """What a tensor map declares, if the type is one that does."""
+    if type_.kind == "tensor_map" and type_.element:
+        return f"a map with the box {type_.element.name:.200} and swizzle {type_.swizzle}"
+    return None
+
+
 def untyped(size: int, align: int = 1) -> Type:
     """The type of something of which only the size is recorded."""
     return Type("1 byte" if size == 1 else f"{size} bytes", "untyped", size, align)

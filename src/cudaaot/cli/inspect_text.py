@@ -12,7 +12,7 @@ from cudaaot.cli.tables import paragraph, table
 from cudaaot.image import Image, KernelInfo, describe_variant
 from cudaaot.package.contents import Contents, signature
 from cudaaot.package.lookup import Match
-from cudaaot.signature import Type
+from cudaaot.signature import Type, describe_map
 from cudaaot.targets import Target, capability
 
 _MOST_IN_FULL = 20  # kernels
@@ -185,8 +185,8 @@ def _show_params(infos: list[KernelInfo], *, everywhere: bool) -> None:
 
 
 def _field_rows(type_: Type, offset: int) -> list[tuple[str, str, str]]:
-    if type_.kind == "tensor_map" and type_.element:
-        return [("", "", f"  a map with the box {type_.element.name} and swizzle {type_.swizzle}")]
+    if declared := describe_map(type_):
+        return [("", "", f"  {declared}")]
     fields = type_.fields if type_.kind in ("struct", "union") else ()
     rows = [
         (str(offset + f.offset), f"{f.bits} bits" if f.bits else str(f.type.size), f"  {f.type.name} {f.name}")

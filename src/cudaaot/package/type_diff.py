@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudaaot.signature import Param, Type
+from cudaaot.signature import Param, Type, describe_map
 
 _MOST_MEMBERS = 32
 
@@ -60,8 +60,8 @@ def _spelled(type_: Type) -> str:
     if members:
         more = ["..."] * (len(type_.fields) + len(type_.values) > len(members))
         return f"{{{', '.join(members + more)}}} of {type_.size} bytes"
+    if declared := describe_map(type_):
+        return declared
     if element := type_.element:
-        if type_.kind == "tensor_map":
-            return f"a map with the box {element.name:.200} and swizzle {type_.swizzle}"
         return f"{type_.name:.200}, with elements of {element.dtype or f'{element.size} bytes'}"
     return f"{type_.name:.200}, which is {type_.dtype or f'{type_.size} bytes'}"
