@@ -1,5 +1,6 @@
 import pytest
 from building import FILL, TOOLKIT, build, code, images, kernels, machine_code, needs_nvcc, nvcc_cubin
+from projects import write_project
 
 import cudaaot
 from cudaaot.binary.cubin import read_cubin
@@ -236,3 +237,11 @@ def test_a_later_budget_makes_an_exception_and_an_idle_one_is_warned_of(tmp_path
     budget = '[{ registers = 2 }, { kernels = ["fill", "gone"], registers = 64, spill-bytes = 0 }]'
     (warning,) = build(tmp_path, FILL, f'sources = "k.cu"\nbudget = {budget}').messages
     assert '"gone" matches no kernel' in warning
+
+
+@needs_nvcc
+def test_the_reason_for_nvcc_names_a_header_outside_the_project_by_its_path(tmp_path):
+    write_project(tmp_path, {"library/host.h": "#include <vector>\n"})
+    module = f'sources = "k.cu"\ninclude = "{tmp_path}/library"'
+    (note,) = build(tmp_path / "project", "#include <host.h>\n" + FILL, module).messages
+    assert f"since NVRTC could not: {tmp_path}/library/host.h(1)" in note

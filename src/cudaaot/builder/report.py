@@ -40,14 +40,13 @@ def compiler_messages(outputs: Sequence[Output]) -> list[str]:
 
 def with_real_paths(project: Project, system: Sequence[Place], text: str) -> str:
     """Name each file as it is reached from the working folder, so that an editor can open it."""
-    outside = [*system, *(place for module in project.modules for place in module.include)]
+    places = [*system, *(place for module in project.modules for place in module.include)]
+    for name, path in dict(places).items():
+        if name.startswith(f"{OUTSIDE}/"):
+            text = text.replace(f"./{name}/", f"{path}/").replace(f"{name}/", f"{path}/")
 
     def real(location: re.Match[str]) -> str:
-        name = os.path.normpath(location["name"])
-        path = os.path.normpath(project.manifest.parent / name)
-        for place in outside:
-            if place.name.startswith(f"{OUTSIDE}/") and name.startswith(f"{place.name}/"):
-                path = place.path + name.removeprefix(place.name)
+        path = os.path.normpath(project.manifest.parent / location["name"])
         return (location["lead"] or "") + path if os.path.isfile(path) else location[0]
 
     return _LOCATION.sub(real, text)
