@@ -105,3 +105,8 @@ def variant_text(value: object) -> str:
 
 def describe_variant(variant: Variant) -> str:
     return ", ".join(f"{key}={value}" for key, value in variant)
+
+
+def with_variant(name: str, variant: Variant) -> str:
+    """`reduce (BLOCK=256, T=float)`. Saved tuning choices hold this text, so it must not change."""
+    return f"{name} ({describe_variant(variant)})" if variant else name

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from cudaaot.builder.project import Module, Project
 from cudaaot.errors import BuildError
-from cudaaot.image import Image, KernelInfo, describe_variant
+from cudaaot.image import Image, KernelInfo, with_variant
 from cudaaot.package.names import canonical, stem
 
 _MOST_LISTED = 50
@@ -39,9 +39,9 @@ def _excesses(module: Module, image: Image, kernel: KernelInfo) -> Iterator[str]
     for key, limit in limits.items():
         figure = getattr(kernel, key.replace("-", "_"))
         if figure is None or figure > limit:
-            variant = f" ({describe_variant(image.variant)})" if image.variant else ""
+            label = with_variant(f"{module.name}/{kernel.name}", image.variant)
             has = "is not known (recursion, or a prebuilt cubin)" if figure is None else f"is {figure}"
-            yield f"{module.name}/{kernel.name}{variant} for {image.target}: {key} {has}, and the limit is {limit}"
+            yield f"{label} for {image.target}: {key} {has}, and the limit is {limit}"
 
 
 def _matches(kernel: KernelInfo, pattern: str) -> bool:

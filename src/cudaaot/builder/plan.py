@@ -15,7 +15,7 @@ from cudaaot.builder.scanner import Scanner
 from cudaaot.builder.settings import Settings
 from cudaaot.builder.tools import PRELUDE, Tools, find_tools, revision
 from cudaaot.errors import BuildError, ManifestError
-from cudaaot.image import describe_variant
+from cudaaot.image import with_variant
 from cudaaot.package.layout import MAX_IMAGES
 from cudaaot.targets import Target
 
@@ -36,8 +36,7 @@ class Unit(NamedTuple):
 
     @property
     def label(self) -> str:
-        variant = f" ({describe_variant(self.filled.variant)})" if self.filled.variant else ""
-        return f"{self.module.name}/{self.source}{variant}"
+        return with_variant(f"{self.module.name}/{self.source}", self.filled.variant)
 
     @property
     def is_cxx(self) -> bool:

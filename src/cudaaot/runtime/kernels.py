@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from cudaaot import driver
 from cudaaot.errors import ArgumentError
-from cudaaot.image import describe_variant
+from cudaaot.image import with_variant
 from cudaaot.package.lookup import Match
 from cudaaot.runtime import captures, contexts, functions, launcher, plans, producers, queues, scalars
 from cudaaot.runtime.devices import Device, index_of
@@ -41,8 +41,7 @@ class Kernel(launcher.KernelBase):
         return dict(self._match.variant)
 
     def __repr__(self) -> str:
-        variant = describe_variant(self._match.variant)
-        return f"<cudaaot.Kernel {self.name}{variant and f' ({variant})'}>"
+        return f"<cudaaot.Kernel {with_variant(self.name, self._match.variant)}>"
 
     def __deepcopy__(self, memo: object) -> "Kernel":
         """Like a function, it is shared by the copies of a model that holds it."""

@@ -92,7 +92,7 @@ def _target(function: Function) -> tuple[int, int, int]:
 
 
 def _encoder(type_: Type, device: int) -> Callable[[Any], bytes] | None:
-    """What C calls for a value that it does not recognise. It must see every address itself, and so a map's array."""
+    """What C calls to check a declared map, or to encode an unfamiliar value, if it has no address."""
     if type_.kind == "tensor_map" and type_.element:
         return Declared.by(type_).accept
     return None if has_addresses(type_) else partial(Packer(device).pack, type_)

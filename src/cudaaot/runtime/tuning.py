@@ -5,7 +5,7 @@ from statistics import median
 from typing import Protocol
 
 from cudaaot.errors import ArgumentError, NoImageError, StateError
-from cudaaot.image import describe_variant
+from cudaaot.image import with_variant
 from cudaaot.runtime import queues
 from cudaaot.runtime.devices import Device
 from cudaaot.runtime.events import Event
@@ -64,8 +64,7 @@ def tune(
 
 
 def _label(kernel: Kernel) -> str:
-    variant = describe_variant(tuple(kernel.variant.items()))
-    return f"{kernel.name} ({variant})" if variant else kernel.name
+    return with_variant(kernel.name, tuple(kernel.variant.items()))
 
 
 def _bind_all(kernels: list[Kernel], bind: Callable[[Kernel], Work], stream: Stream) -> dict[Kernel, Work]:
