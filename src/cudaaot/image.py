@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from cudaaot.contract import Contract
 from cudaaot.signature import Param, Type
 from cudaaot.targets import Target
 
@@ -24,10 +25,12 @@ class Tool(NamedTuple):
 
 @dataclass(frozen=True)
 class Alias:
-    """A name that finds a kernel, with the matrix values that go with it."""
+    """A name that finds a kernel, with the matrix values, the constants and the contract that go with it."""
 
     name: str
     variant: Variant = ()
+    constants: tuple[tuple[str, int], ...] = ()
+    contract: Contract | None = None
 
 
 @dataclass(frozen=True)

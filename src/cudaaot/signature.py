@@ -59,6 +59,20 @@ class Type:
     fields: tuple["Field", ...] = ()
     values: tuple[tuple[str, int], ...] = ()
     swizzle: int = 0  # of a tensor map's box, in bytes
+    mdspan: "Mdspan | None" = None  # of a struct that is a `cuda::std::mdspan` or `span`
+
+
+@dataclass(frozen=True)
+class Mdspan:
+    """Where a span or an mdspan holds its array. Offsets are from its start, and all its other bytes may be zero."""
+
+    layout: Literal["span", "right", "left", "stride"]
+    pointer: Type
+    pointer_offset: int
+    index: Type  # the integer of every extent and stride
+    extents: tuple[int | None, ...]  # None for a dynamic one. A span has one
+    extent_offsets: tuple[int, ...]  # of the dynamic ones
+    stride_offsets: tuple[int, ...] = ()  # for the layout "stride"
 
 
 @dataclass(frozen=True)

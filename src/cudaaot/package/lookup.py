@@ -7,7 +7,7 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from cudaaot.errors import KernelLookupError, abridged
-from cudaaot.image import Image, KernelInfo, Variable, Variant, describe_variant, variant_text
+from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant, describe_variant, variant_text
 from . import index
 from .name_table import Name
 from .names import canonical, spellings, stem
@@ -26,6 +26,11 @@ class Match:
     holders: tuple[tuple[Image, KernelInfo], ...]
     # What to pass to a lookup, along with `variant`, to get this kernel and no other of its name.
     spelling: str = ""
+
+    def alias_in(self, image: Image, info: KernelInfo) -> Alias:
+        """The alias by which one of its holders has it, which carries its constants and its contract."""
+        fitting = [alias for alias in index.aliases(image, info) if set(self.variant) <= set(alias.variant)]
+        return next((alias for alias in fitting if alias.name == self.name), fitting[0])
 
     @property
     def label(self) -> str:
