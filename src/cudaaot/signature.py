@@ -1,6 +1,7 @@
 """The C++ types of kernel parameters and device variables."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 Kind = Literal[
@@ -43,6 +44,9 @@ DTYPE_SIZES = {
     "complex128": 16,
 }
 
+MAX_RANK = 64  # of an mdspan, as of a NumPy array
+_INDEX_DTYPES = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
 
 @dataclass(frozen=True)
 class Type:
@@ -73,6 +77,20 @@ class Mdspan:
     extents: tuple[int | None, ...]  # None for a dynamic one. A span has one
     extent_offsets: tuple[int, ...]  # of the dynamic ones
     stride_offsets: tuple[int, ...] = ()  # for the layout "stride"
+
+    def fits(self, size: int) -> bool:
+        """Whether it has each part that its layout needs, and these lie apart within a struct of this size."""
+        rank, offsets = len(self.extents), (*self.extent_offsets, *self.stride_offsets)
+        parts = sorted([(self.pointer_offset, self.pointer.size), *((at, self.index.size) for at in offsets)])
+        return (
+            (self.pointer.kind, self.pointer.size) == ("pointer", 8)
+            and self.index.kind == "scalar"
+            and self.index.dtype in _INDEX_DTYPES
+            and (rank == 1 if self.layout == "span" else rank <= MAX_RANK)
+            and len(self.extent_offsets) == self.extents.count(None)
+            and len(self.stride_offsets) == (rank if self.layout == "stride" else 0)
+            and all(at + length <= end for (at, length), (end, _) in pairwise([*parts, (size, 0)]))
+        )
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from .name_table import Name
 from .names import canonical, spellings, stem
 from .reader import PackageFile
 
+Keywords = Mapping[str, object] | None
+Dtypes = Mapping[str, str] | None  # the keywords whose values are dtypes, each with that dtype's name
+
 _MAX_LISTED = 20
 _MAX_KEY_SETS = 32  # a manifest has a few; past this, kernels get their longest spelling
 
@@ -43,19 +46,19 @@ class Match:
         return {"kernel": self.spelling or self.name, "variant": dict(self.variant)}
 
 
-def find_kernel(file: PackageFile, query: str, keywords: Mapping[str, object] | None = None) -> Match:
+def find_kernel(file: PackageFile, query: str, keywords: Keywords = None, dtypes: Dtypes = None) -> Match:
     """`query` is `[module/[source/]]name[<arguments>][(parameter types)]`, or a symbol."""
-    matches = find_kernels(file, query, keywords)
+    matches = find_kernels(file, query, keywords, dtypes)
     if len(matches) > 1:
         listed = [match.label for match in matches]
         raise KernelLookupError(f'"{query}" matches {len(matches)} kernels; ask for one of:{_list(listed)}')
     return matches[0]
 
 
-def find_kernels(file: PackageFile, query: str, keywords: Mapping[str, object] | None = None) -> list[Match]:
+def find_kernels(file: PackageFile, query: str, keywords: Keywords = None, dtypes: Dtypes = None) -> list[Match]:
     """Every variant and overload that matches equally well: at least one."""
     place, name, params = _split(query)
-    wanted = _wanted(keywords)
+    wanted = _wanted({**(keywords or {}), **(dtypes or {})})
     for namesakes, symbol in _candidates(file, name, wanted):
         matches = _join(match for match in namesakes.having(symbol, params) if _is_in(match.holders[0][0], place))
         if matches:
@@ -135,11 +138,11 @@ def _listed_names(image: Image, info: KernelInfo) -> Iterator[tuple[str, Variant
 
 
 def find_variable(
-    file: PackageFile, query: str, keywords: Mapping[str, object] | None = None
+    file: PackageFile, query: str, keywords: Keywords = None, dtypes: Dtypes = None
 ) -> list[tuple[Image, Variable]]:
     """Every image's copy of a variable. `query` is `[module/[source/]]name`."""
     place, name, _ = _split(query)
-    wanted = _wanted(keywords)
+    wanted = _wanted({**(keywords or {}), **(dtypes or {})})
     rows = [row for row in index.rows(file, name, wanted) if row.kind == "variable" and _has(row.variant, wanted)]
     for tier in _tiers(rows, name):
         found = [

@@ -1,21 +1,24 @@
 """Images to JSON data and back. Decoding trusts nothing, and ignores keys that it does not know.
 
-Types and parameter lists stand in tables, since the targets of one source nearly always share them.
+Types, parameter lists and constants stand in tables, since the targets of one source nearly always share them.
 """
 
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 from cudaaot.binary import limits
+from cudaaot.contract import MAX_VALUE, MIN_VALUE
 from cudaaot.errors import PackageError
 from cudaaot.image import Alias, Image, KernelInfo, Tool, Variable, Variant
-from cudaaot.signature import DTYPE_SIZES, Field, Kind, Param, Type
+from cudaaot.signature import DTYPE_SIZES, Field, Kind, Mdspan, Param, Type
 from cudaaot.targets import Target
 from . import layout
 
 Json = dict[str, Any]
+Constants = tuple[tuple[str, int], ...]
 T = TypeVar("T")
 
 _FIGURES = ("registers", "shared_bytes", "stack_bytes", "spill_bytes", "code_bytes", "max_threads", "barriers")
@@ -24,6 +27,7 @@ _LABELS = ("module", "source", "compiler", "assembler", "ptx_version")
 _TOOL = re.compile(r"(.+) ([1-9][0-9]?)\.([1-9]?[0-9])")
 _MAX_SPLITS = 10_000
 _KINDS = get_args(Kind)
+_LAYOUTS = ("span", "right", "left", "stride")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -55,10 +59,22 @@ class Tables:
                 fields=[[f.name, self.type(f.type), f.offset, f.bits, f.bit_offset] for f in type_.fields],
                 values=[list(pair) for pair in type_.values],
                 swizzle=type_.swizzle or None,
+                mdspan=type_.mdspan and self._mdspan(type_.mdspan),
             )
             self._types[type_] = len(self._rows)
             self._rows.append({"name": type_.name, "kind": type_.kind, "size": type_.size, "align": type_.align, **row})
         return self._types[type_]
+
+    def _mdspan(self, mdspan: Mdspan) -> Json:
+        return _present(
+            layout=mdspan.layout,
+            pointer=self.type(mdspan.pointer),
+            pointer_offset=mdspan.pointer_offset,
+            index=self.type(mdspan.index),
+            extents=list(mdspan.extents),
+            extent_offsets=list(mdspan.extent_offsets),
+            stride_offsets=list(mdspan.stride_offsets),
+        )
 
     def params(self, params: tuple[Param, ...]) -> int:
         return self._params.setdefault(params, len(self._params))
@@ -70,13 +86,16 @@ class Tables:
 
 def encode(images: Sequence[Image]) -> Json:
     tables = Tables()
+    constants: dict[Constants, int] = {}
 
     def kernel(info: KernelInfo) -> Json:
+        own = [alias.constants for alias in info.aliases]
         return _present(
             name=info.name,
             symbol=info.symbol,
             params=tables.params(info.params),
             aliases=[[alias.name, dict(alias.variant)] for alias in info.aliases],
+            constants=[constants.setdefault(each, len(constants)) for each in own] if any(own) else None,
             marks_spills=info.marks_spills or None,
             **{key: getattr(info, key) for key in _FIGURES},
             **{key: list(getattr(info, key) or ()) for key in _SHAPES},
@@ -88,6 +107,7 @@ def encode(images: Sequence[Image]) -> Json:
             size=image.size,
             sha256=image.sha256,
             variant=dict(image.variant) or None,
+            dtypes=_encode_dtypes(image),
             **{key: str(label) for key in _LABELS if (label := getattr(image, key)) is not None},
             kernels=[kernel(info) for info in image.kernels],
             variables=[
@@ -97,7 +117,14 @@ def encode(images: Sequence[Image]) -> Json:
         )
         for image in images
     ]
-    return {**tables.encode(), "images": rows}
+    return {**tables.encode(), **_present(constants=list(map(dict, constants))), "images": rows}
+
+
+def _encode_dtypes(image: Image) -> Json | None:
+    by_key: Json = {}
+    for key, value, dtype in image.dtypes or ():
+        by_key.setdefault(key, {})[value] = dtype
+    return None if image.dtypes is None else by_key
 
 
 def _present(**values: Any) -> Json:
@@ -108,7 +135,8 @@ def decode(data: Any) -> tuple[Image, ...]:
     try:
         check_limits(data)
         types, params = decode_tables(data)
-        return tuple(_image(row, types, params) for row in data["images"])
+        constants = [_constants(row) for row in data.get("constants", ())]
+        return tuple(_image(row, types, params, constants) for row in data["images"])
     except PackageError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -132,6 +160,8 @@ def check_limits(data: Json) -> None:
         parts = [_count(member[1]) for member in row.get("fields", ())]
         if "element" in row:
             parts.append(_count(row["element"]))
+        if _has_mdspan(row):
+            parts += [_count(row["mdspan"]["pointer"]), _count(row["mdspan"]["index"])]
         depths.append(1 + max((depths[part] for part in parts), default=0))
         nodes.append(1 + sum(nodes[part] for part in parts))
         limits.check("the nesting of a type", depths[-1], layout.MAX_TYPE_DEPTH)
@@ -168,12 +198,43 @@ def _types(rows: list[Json]) -> list[Type]:
                 tuple(Field(_text(name), types[type_], *map(_count, at[:3])) for name, type_, *at in members),
                 tuple((_text(name), _exactly(int, value)) for name, value in row.get("values", ())),
                 _count(row.get("swizzle", 0)),
+                _mdspan(row["mdspan"], row["size"], types) if _has_mdspan(row) else None,
             )
         )
     return types
 
 
-def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]]) -> Image:
+def _has_mdspan(row: Json) -> bool:
+    """A layout from a later writer leaves a plain struct."""
+    return row["kind"] == "struct" and "mdspan" in row and row["mdspan"]["layout"] in _LAYOUTS
+
+
+def _mdspan(row: Json, size: int, types: list[Type]) -> Mdspan:
+    mdspan = Mdspan(
+        layout=row["layout"],
+        pointer=types[_count(row["pointer"])],
+        pointer_offset=_count(row["pointer_offset"]),
+        index=types[_count(row["index"])],
+        extents=tuple(None if extent is None else _count(extent) for extent in row.get("extents", ())),
+        extent_offsets=tuple(map(_count, row.get("extent_offsets", ()))),
+        stride_offsets=tuple(map(_count, row.get("stride_offsets", ()))),
+    )
+    if not mdspan.fits(size):
+        raise ValueError("the parts of an mdspan do not fit together")
+    return mdspan
+
+
+def _constants(row: Json) -> Constants:
+    if not all(MIN_VALUE <= _exactly(int, value) <= MAX_VALUE for value in row.values()):
+        raise ValueError("a constant is out of range")
+    return tuple(row.items())
+
+
+def _dtypes(by_key: Json) -> tuple[tuple[str, str, str], ...]:
+    return tuple(sorted((key, *pair) for key, by_value in by_key.items() for pair in decode_variant(by_value)))
+
+
+def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]], constants: list[Constants]) -> Image:
     target = Target.parse(_text(row["target"]))
     if not _SHA256.fullmatch(row["sha256"]):
         raise ValueError("an image's sha256 is no SHA-256")
@@ -182,7 +243,7 @@ def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]]) -> Ima
         target,
         _count(row["size"]),
         row["sha256"],
-        tuple(_kernel(kernel, target, params) for kernel in row.get("kernels", ())),
+        tuple(_kernel(kernel, target, params, constants) for kernel in row.get("kernels", ())),
         tuple(
             Variable(
                 _text(v["name"]),
@@ -199,6 +260,7 @@ def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]]) -> Ima
         compilers=tuple(map(_tool, _parts(labels.get("compiler")))),
         assembler=_tool(labels["assembler"]) if "assembler" in labels else None,
         ptx_version=labels.get("ptx_version"),
+        dtypes=_dtypes(row["dtypes"]) if "dtypes" in row else None,
     )
 
 
@@ -212,7 +274,7 @@ def _tool(label: str) -> Tool:
     return Tool(match[1], (int(match[2]), int(match[3]))) if match else Tool(label)
 
 
-def _kernel(row: Json, target: Target, params: list[tuple[Param, ...]]) -> KernelInfo:
+def _kernel(row: Json, target: Target, params: list[tuple[Param, ...]], constants: list[Constants]) -> KernelInfo:
     figures: Json = {key: _count(row[key]) for key in _FIGURES if key in row}
     figures["marks_spills"] = bool(row.get("marks_spills"))
     for key in _SHAPES:
@@ -220,6 +282,9 @@ def _kernel(row: Json, target: Target, params: list[tuple[Param, ...]]) -> Kerne
             x, y, z = map(_count, row[key])
             figures[key] = (x, y, z)
     aliases = tuple(Alias(_text(name), decode_variant(variant)) for name, variant in row.get("aliases", ()))
+    if "constants" in row:
+        pairs = zip(aliases, row["constants"], strict=True)
+        aliases = tuple(replace(alias, constants=constants[_count(number)]) for alias, number in pairs)
     name, symbol = _text(row["name"]), _text(row["symbol"])
     return KernelInfo(name, symbol, params[_count(row["params"])], target, aliases=aliases, **figures)
 

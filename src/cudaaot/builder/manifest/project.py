@@ -27,6 +27,7 @@ class Module(NamedTuple):
     options: Options = Options()
     kernels: tuple[tuple[str | None, str], ...] = ()  # the name to look up, if given, and the C++ name
     matrix: tuple[dict[str, Value], ...] = ({},)  # its combinations
+    constants: dict[str, str] = {}  # C++ expressions, by name
     link: str | None = None
     compiler: str = "auto"
     budgets: tuple[Budget, ...] = ()
