@@ -82,14 +82,18 @@ def test_json_has_the_promised_keys(demo):
     assert (first["size"], first["sha256"]) == (image("sm_80", SAXPY)[0].size, image("sm_80", SAXPY)[0].sha256)
     (saxpy,) = first["kernels"]
     assert saxpy.items() >= {"name": "ops::saxpy", "symbol": SAXPY["symbol"], "spill_bytes": 12, **FIGURES}.items()
-    assert saxpy["params"][1] == {"name": "p1", "type": "Pair", "offset": 8, "size": 8}
+    assert saxpy["params"][1].items() >= {"name": "p1", "type": "Pair", "offset": 8, "size": 8}.items()
+    assert [(name, type_["dtype"], offset) for name, type_, offset, *_ in saxpy["params"][1]["layout"]["fields"]] == [
+        ("first", "int32", 0),
+        ("second", "float32", 4),
+    ]
 
 
 def test_what_a_file_does_not_record_is_null(tmp_path):
     (cubin,) = json.loads(inspect(saved(tmp_path / "k", cubin_of(KERNELS)), "--json"))["images"]
     spilling = next(each for each in cubin["kernels"] if each["name"] == "spilling")
     assert (cubin["module"], cubin["source"], spilling["spill_bytes"], spilling["spills"]) == (None, None, None, True)
-    assert spilling["params"] == [{"name": None, "type": None, "offset": 0, "size": 8}]
+    assert spilling["params"] == [{"name": None, "type": None, "offset": 0, "size": 8, "layout": None}]
     (ptx,) = json.loads(inspect(saved(tmp_path / "k", ptx_of(KERNELS)), "--json"))["images"]
     assert (ptx["kind"], {each["registers"] for each in ptx["kernels"]}) == ("ptx", {None})
 

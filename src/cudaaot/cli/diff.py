@@ -6,9 +6,11 @@ from pathlib import Path
 
 import click
 
+from cudaaot.contract import Contract
 from cudaaot.package.contents import open_contents
-from cudaaot.package.diff import Change, Figure, compare
+from cudaaot.package.diff import Change, Constant, Figure, compare
 from .abbreviations import abbreviated, clipped
+from .contracts import contract_json, contract_lines
 from .inspect_text import shape
 from .output import counted, echo_json, human_size, json_option, printable
 from .tables import paragraph, table
@@ -16,16 +18,19 @@ from .tables import paragraph, table
 # GitHub takes 65,536 characters in a comment.
 _MAX_MARKDOWN_CHARS = 60_000
 _MAX_MARKDOWN_CELL = 240
+_IN_LINES = ("signature", "contract")  # too long for a table
 
 
 @click.command()
 @click.argument("old", type=click.Path(path_type=Path))
 @click.argument("new", type=click.Path(path_type=Path))
-@click.option("--check", is_flag=True, help="Fail on a removed kernel, a changed signature or a new spill.")
+@click.option(
+    "--check", is_flag=True, help="Fail on a removed kernel, a changed signature or contract, or a new spill."
+)
 @click.option("--markdown", is_flag=True, help="Write the result as Markdown, for a pull request.")
 @json_option
 def command(old: Path, new: Path, check: bool, markdown: bool, as_json: bool) -> None:
-    """Show the kernels, signatures and resources that changed between two packages or binaries."""
+    """Show the kernels, signatures, contracts and resources that changed between two packages or binaries."""
     if markdown and as_json:
         raise click.UsageError("give only one of --markdown and --json")
     with open_contents(old) as before, open_contents(new) as after:
@@ -48,7 +53,14 @@ def command(old: Path, new: Path, check: bool, markdown: bool, as_json: bool) ->
 
 def _row(change: Change) -> dict[str, object]:
     kernel = change.kernel.query if change.kernel else {"kernel": None, "variant": {}}
-    return vars(change) | kernel | {"target": change.target and str(change.target)}
+    values = {"target": change.target and str(change.target), "old": _json(change.old), "new": _json(change.new)}
+    return vars(change) | kernel | values
+
+
+def _json(value: Figure) -> object:
+    if isinstance(value, Constant):
+        return value._asdict()
+    return contract_json(value) if isinstance(value, Contract) else value
 
 
 def _label(change: Change) -> str:
@@ -66,7 +78,24 @@ def _what(change: Change) -> str:
 def _figure(change: Change, value: Figure) -> str:
     if value is None:
         return "" if change.what in ("added", "removed") else "-"
-    return f"{value:,}" if isinstance(value, int) else value if isinstance(value, str) else shape(value)
+    if isinstance(value, Constant):
+        return f"{value.name} = {value.value}"
+    if isinstance(value, tuple):
+        return shape(value)
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _lines(change: Change) -> tuple[list[str], list[str]]:
+    """What only the old side has, and what only the new."""
+    if change.what != "contract":
+        return [_figure(change, change.old)], [_figure(change, change.new)]
+    old, new = (
+        contract_lines(side) if isinstance(side, Contract) else ["no contract"] for side in (change.old, change.new)
+    )
+    shared = set(old) & set(new)
+    if shared == {*old, *new}:  # only their order changed
+        return old, new
+    return [line for line in old if line not in shared], [line for line in new if line not in shared]
 
 
 def _show_tables(changes: Sequence[Change]) -> None:
@@ -76,20 +105,21 @@ def _show_tables(changes: Sequence[Change]) -> None:
             rows = [
                 (_what(c), str(c.target or "all"), _figure(c, c.old), _figure(c, c.new), _label(c))
                 for c in its
-                if c.what != "signature"
+                if c.what not in _IN_LINES
             ]
             if rows:
                 table(("change", "target", "old", "new", "kernel"), rows, names=True)
             for change in its:
-                if change.what == "signature":
-                    _show_signature(change)
+                if change.what in _IN_LINES:
+                    _show_lines(change)
             click.echo()
 
 
-def _show_signature(change: Change) -> None:
+def _show_lines(change: Change) -> None:
     paragraph(f"{_what(change)} of {_label(change)}{f' on {change.target}' if change.target else ''}:")
-    paragraph(f"- {change.old}", indent=2, color="red")
-    paragraph(f"+ {change.new}", indent=2, color="green")
+    for sign, color, lines in zip("-+", ("red", "green"), _lines(change), strict=True):
+        for line in lines:
+            paragraph(f"{sign} {line}", indent=2, color=color)
 
 
 def _show_markdown(summary: str, changes: Sequence[Change]) -> None:
@@ -100,9 +130,9 @@ def _show_markdown(summary: str, changes: Sequence[Change]) -> None:
     labels = abbreviated([_label(change) for change in changes], _MAX_MARKDOWN_CELL)
     for shown, (change, label) in enumerate(zip(changes, labels, strict=True)):
         what = f"**{_what(change)} (breaking)**" if change.breaking else _what(change)
-        old, new = (
-            _code(str(v)) if change.what == "signature" else _figure(change, v) for v in (change.old, change.new)
-        )
+        old, new = ("; ".join(lines) for lines in _lines(change))
+        if change.what in (*_IN_LINES, "constant"):  # text from the file
+            old, new = old and _code(old), new and _code(new)
         kernel = "all" if change.kernel is None else _code(label)
         row = f"| {kernel} | {change.target or 'all'} | {what} | {old} | {new} |"
         room -= len(row) + 1

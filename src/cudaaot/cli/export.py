@@ -62,10 +62,14 @@ def command(
         raise click.UsageError("--requires is only for --format wheel")
     if output.suffix in _FILE_SUFFIXES and not output.is_dir():
         raise click.UsageError(f"-o takes a folder, and {printable(str(output))} looks like a file")
-    files, missing, removed, outdated = export(package, format_, output, targets, requires)
+    files, missing, removed, outdated, unchecked = export(package, format_, output, targets, requires)
     if missing:
         listed = ", ".join(abridged([match.label for match in missing], _MAX_NAMED, "..."))
         note = f"warning: left out {counted(len(missing), 'kernel')} with no image for these targets: {listed}"
+        click.echo(printable(note), err=True)
+    if unchecked:
+        listed = ", ".join(abridged([match.label for match in unchecked], _MAX_NAMED, "..."))
+        note = f"note: a {format_} holds no contract, so its loader must keep to those of {listed}; see cudaaot inspect"
         click.echo(printable(note), err=True)
     for path in removed:
         click.echo(printable(f"note: removed {path}, which the package no longer gives"), err=True)

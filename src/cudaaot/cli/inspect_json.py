@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import click
 
 from cudaaot.binary.occupancy import occupancies
-from cudaaot.image import Image, KernelInfo, Variable
+from cudaaot.image import Alias, Image, KernelInfo, Variable
 from cudaaot.package.contents import Contents
+from cudaaot.package.layout import max_metadata_bytes
 from cudaaot.package.lookup import Match
 from cudaaot.package.metadata import Json
+from cudaaot.package.nested_types import Layouts
 from cudaaot.signature import Param
+from .contracts import contract_json
 
 
 def show_json(contents: Contents, missing: Sequence[Match], sm: int | None, *, detailed: bool) -> None:
@@ -23,8 +26,9 @@ def show_json(contents: Contents, missing: Sequence[Match], sm: int | None, *, d
         "missing": [match.query for match in missing],
     }
     click.echo(f'{{{_members(head)}, "images": [', nl=False)
+    layouts = Layouts(room=max_metadata_bytes(contents.size))
     for number, image in enumerate(contents.images):
-        kernels = (_kernel(info) | (_occupancy(info, sm) if detailed else {}) for info in image.kernels)
+        kernels = (_kernel(info, layouts) | (_occupancy(info, sm) if detailed else {}) for info in image.kernels)
         lines = ",".join(f"\n    {json.dumps(kernel)}" for kernel in kernels)
         click.echo(f'{"," if number else ""}\n  {{{_members(_image(image))}, "kernels": [{lines}]}}', nl=False)
     click.echo("\n]}")
@@ -50,11 +54,11 @@ def _image(image: Image) -> Json:
     }
 
 
-def _kernel(info: KernelInfo) -> Json:
+def _kernel(info: KernelInfo, layouts: Layouts) -> Json:
     return {
         "name": info.name,
         "symbol": info.symbol,
-        "aliases": [{"name": alias.name, "variant": dict(alias.variant)} for alias in info.aliases],
+        "aliases": [_alias(alias) for alias in info.aliases],
         "registers": info.registers,
         "shared_bytes": info.shared_bytes,
         "stack_bytes": info.stack_bytes,
@@ -64,17 +68,27 @@ def _kernel(info: KernelInfo) -> Json:
         "max_threads": info.max_threads,
         "required_block": info.required_block,
         "required_cluster": info.required_cluster,
-        "params": [_param(position, param) for position, param in enumerate(info.params)],
+        "params": [_param(position, param, layouts) for position, param in enumerate(info.params)],
     }
 
 
-def _param(position: int, param: Param) -> Json:
+def _alias(alias: Alias) -> Json:
+    return {
+        "name": alias.name,
+        "variant": dict(alias.variant),
+        "constants": dict(alias.constants),
+        "contract": alias.contract and contract_json(alias.contract),
+    }
+
+
+def _param(position: int, param: Param, layouts: Layouts) -> Json:
     is_untyped = param.type.kind == "untyped"
     return {
         "name": None if is_untyped and param.name == f"arg{position}" else param.name,
         "type": None if is_untyped else param.type.name,
         "offset": param.offset,
         "size": param.size,
+        "layout": layouts.of(param.type),
     }
 
 

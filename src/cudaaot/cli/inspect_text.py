@@ -1,7 +1,8 @@
 """What `cudaaot inspect` shows to a person."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TypeVar
 
 import click
 
@@ -10,14 +11,18 @@ from cudaaot.binary.occupancy import OccupancyEstimate, occupancies
 from cudaaot.image import Image, KernelInfo, describe_variant
 from cudaaot.package.contents import Contents, signature
 from cudaaot.package.lookup import Match
+from cudaaot.package.type_diff import describe_mdspan
 from cudaaot.signature import Type, describe_map
 from cudaaot.targets import Target, capability
+from .contracts import contract_lines
 from .output import counted, human_size
 from .tables import paragraph, table
 
 _MAX_IN_FULL = 20  # kernels
 _MAX_RANKED = 10
 _MAX_FIELDS = 16
+
+T = TypeVar("T", bound=Hashable)
 
 
 def show_overview(label: str, contents: Contents, sm: int | None) -> None:
@@ -138,6 +143,28 @@ def _show_kernel(match: Match) -> None:
         # Few kernels have launch bounds or a cluster size.
         shown = [column for column in range(len(headers)) if any(row[column] for row in rows)]
         table([headers[column] for column in shown], [[row[column] for column in shown] for row in rows], indent=2)
+    _show_contracts(match)
+
+
+def _show_contracts(match: Match) -> None:
+    aliases = {image.target: match.alias_in(image, info) for image, info in match.holders}
+    for where, constants in _distinct({target: alias.constants for target, alias in aliases.items()}):
+        if constants:
+            paragraph(f"constants{where}: {', '.join(f'{name} = {value}' for name, value in constants)}", indent=2)
+    for where, contract in _distinct({target: alias.contract for target, alias in aliases.items()}):
+        if contract:
+            paragraph(f"contract{where}:", indent=2)
+            for line in contract_lines(contract):
+                paragraph(line, indent=4)
+
+
+def _distinct(values: dict[Target, T]) -> Iterator[tuple[str, T]]:
+    """Each value once, with " on sm_80, sm_90" unless every target has it."""
+    groups: dict[T, list[str]] = {}
+    for target in sorted(values, key=lambda target: target.order):
+        groups.setdefault(values[target], []).append(str(target))
+    for value, targets in groups.items():
+        yield f" on {', '.join(targets)}" if len(groups) > 1 else "", value
 
 
 def _figures(info: KernelInfo) -> list[str]:
@@ -185,13 +212,15 @@ def _show_params(infos: list[KernelInfo], *, everywhere: bool) -> None:
 
 
 def _field_rows(type_: Type, offset: int) -> list[tuple[str, str, str]]:
-    if declared := describe_map(type_):
+    if declared := describe_map(type_) or describe_mdspan(type_):
         return [("", "", f"  {declared}")]
     fields = type_.fields if type_.kind in ("struct", "union") else ()
-    rows = [
-        (str(offset + f.offset), f"{f.bits} bits" if f.bits else str(f.type.size), f"  {f.type.name} {f.name}")
-        for f in fields[:_MAX_FIELDS]
-    ]
+    rows = []
+    for f in fields[:_MAX_FIELDS]:
+        size = f"{f.bits} bits" if f.bits else str(f.type.size)
+        rows.append((str(offset + f.offset), size, f"  {f.type.name} {f.name}"))
+        if declared := describe_mdspan(f.type):
+            rows.append(("", "", f"    {declared}"))
     if len(fields) > _MAX_FIELDS:
         rows.append(("", "", f"  and {len(fields) - _MAX_FIELDS:,} more"))
     return rows

@@ -29,6 +29,7 @@ class Exported(NamedTuple):
     missing: tuple[Match, ...]  # kernels with no image for the targets
     removed: Sequence[Path] = ()  # those of an earlier export that the package no longer gives
     outdated: Sequence[Path] = ()  # the same, but kept, since they are for targets that the package lacks
+    unchecked: Sequence[Match] = ()  # kernels whose contracts the format cannot hold
 
 
 def export(
@@ -55,7 +56,13 @@ def export(
     if format_ not in _SUFFIXES:
         return Exported(written, subset.missing)
     stale.mark(subset, written)
-    return Exported(written, subset.missing, *stale.remove_stale(subset, folder, _SUFFIXES[format_]))
+    removed, outdated = stale.remove_stale(subset, folder, _SUFFIXES[format_])
+    unchecked = [
+        kernel
+        for kernel in subset.kernels.values()
+        if any(kernel.alias_in(image, info).contract for image, info in kernel.holders)
+    ]
+    return Exported(written, subset.missing, removed, outdated, unchecked)
 
 
 def write_python(subset: Subset, home: Path) -> list[Path]:

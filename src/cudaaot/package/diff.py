@@ -3,17 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cudaaot.binary.names import param_types
+from cudaaot.contract import Contract
 from cudaaot.image import Image, KernelInfo
 from cudaaot.targets import Target
 from .code_diff import CodeDigests, code_digests
 from .contents import Contents, signature
+from .contract_diff import is_compatible
 from .lookup import Match
 from .names import canonical
 from .type_diff import TypeComparison
 
-Figure = int | str | tuple[int, int, int] | None
+
+class Constant(NamedTuple):
+    name: str
+    value: int
+
+
+Figure = int | str | tuple[int, int, int] | Constant | Contract | None
 
 _FIGURES = (
     "registers",
@@ -28,7 +37,7 @@ _FIGURES = (
 
 @dataclass(frozen=True)
 class Change:
-    """One difference. `what` is "added", "removed", "signature", "code" or a figure of a kernel."""
+    """One difference. `what` is "added", "removed", "signature", "contract", "constant", "code" or a figure."""
 
     kernel: Match | None  # None for a target that comes or goes as a whole
     what: str
@@ -49,6 +58,8 @@ def compare(old: Contents, new: Contents) -> list[Change]:
     for before, after in pairs:
         if before and after:
             changes += _signature_changes(before, after, types)
+            if old.kind == new.kind == "package":  # no other file records them
+                changes += _contract_changes(before, after)
             changes += _target_changes(before, after, old_targets & new_targets, still_built)
         elif before:
             changes.append(Change(before, "removed", breaking=True))
@@ -111,6 +122,30 @@ def _signature_changes(before: Match, after: Match, types: TypeComparison) -> li
     return [
         Change(after, "signature", target, *change)
         for change, targets in found.items()
+        for target in ([None] if len(targets) == len(pairs) else targets)
+    ]
+
+
+def _contract_changes(before: Match, after: Match) -> list[Change]:
+    """Those of its contract and its constants."""
+    old, new = (
+        {image.target: (match.alias_in(image, info), info.params) for image, info in match.holders}
+        for match in (before, after)
+    )
+    pairs = [(target, old[target], new[target]) for target in new if target in old]
+    pairs = pairs or [(target, old[before.holders[0][0].target], new[target]) for target in new]
+    found: dict[tuple[str, Figure, Figure, bool], list[Target]] = {}
+    for target, (was, old_params), (now, new_params) in pairs:
+        if was.contract != now.contract:
+            breaking = not is_compatible(was.contract, old_params, now.contract, new_params)
+            found.setdefault(("contract", was.contract, now.contract, breaking), []).append(target)
+        first, second = ({name: Constant(name, value) for name, value in side.constants} for side in (was, now))
+        for name in first | second:
+            if first.get(name) != second.get(name):
+                found.setdefault(("constant", first.get(name), second.get(name), name not in second), []).append(target)
+    return [
+        Change(after, what, target, old_value, new_value, breaking)
+        for (what, old_value, new_value, breaking), targets in found.items()
         for target in ([None] if len(targets) == len(pairs) else targets)
     ]
 

@@ -40,6 +40,15 @@ class TypeComparison:
         # An enum may gain enumerators.
         if _layout(old) != _layout(new) or not set(old.values) <= set(new.values):
             return _Difference("", old, new)
+        if old.mdspan and new.mdspan:  # not every package records that a struct is one
+            was_view, now_view = old.mdspan, new.mdspan
+            if (
+                (was_view.layout, was_view.extents) != (now_view.layout, now_view.extents)
+                or self._of(was_view.pointer, now_view.pointer, pointee)
+                or self._of(was_view.index, now_view.index, pointee)
+            ):
+                return _Difference("", old, new)
+            return None  # its fields are the toolkit's own
         if (
             old.element
             and new.element
@@ -73,7 +82,21 @@ def _places(type_: Type, named_by: Type) -> object:
     return [(f.name if f.name in names else "", f.offset, f.bits, f.bit_offset) for f in type_.fields]
 
 
+def describe_mdspan(type_: Type) -> str | None:
+    """The array that a span or an mdspan takes, if the type is one."""
+    view = type_.mdspan
+    if not (view and view.pointer.element):
+        return None
+    element = f"{view.pointer.element.name:.200}"
+    extents = "".join(f"[{'?' if extent is None else extent}]" for extent in view.extents)
+    if view.layout == "span":
+        return f"a span of {element}{extents}"
+    return f"an mdspan of {element}{extents}, layout_{view.layout}, {view.index.dtype} indices"
+
+
 def _spelled(type_: Type) -> str:
+    if declared := describe_mdspan(type_):
+        return declared
     shown = _MAX_MEMBERS + 1
     members = [f"{f.type.name:.100} {f.name:.100}{f' : {f.bits}' if f.bits else ''}" for f in type_.fields[:shown]]
     members += [f"{name:.100} = {value}" for name, value in type_.values[:shown]]

@@ -1,9 +1,12 @@
 """A loaded kernel's resources, limits and occupancy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
+from typing import Any
 
 from cudaaot import driver
+from cudaaot.package.nested_types import Layouts
+from cudaaot.signature import Type
 from .core import contexts
 from .core.devices import limits_of
 from .launch import loaded_kernel
@@ -17,6 +20,16 @@ class Parameter:
     type: str
     offset: int
     size: int
+    _type: InitVar[Type | None] = None  # no field, so that equality, hashes and `astuple` see only those above
+
+    def __post_init__(self, _type: Type | None) -> None:
+        object.__setattr__(self, "_type", _type)
+
+    @property
+    def layout(self) -> dict[str, Any] | None:
+        """Its type in the package format's keys, with fields, enumerators and a pointee's fields."""
+        type_: Type | None = vars(self).get("_type")
+        return Layouts().of(type_) if type_ else None
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class Info:
     required_block: Dimensions | None
     required_cluster: Dimensions | None
     max_dynamic_shared_bytes: int
+    constants: dict[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ def describe(kernel: LoadedKernel) -> Info:
         symbol=info.symbol,
         target=str(info.target),
         signature=info.signature,
-        params=tuple(Parameter(param.name, param.type.name, param.offset, param.size) for param in info.params),
+        params=tuple(Parameter(p.name, p.type.name, p.offset, p.size, p.type) for p in info.params),
         registers=known(info.registers, "NUM_REGS"),
         shared_bytes=known(info.shared_bytes, "SHARED_SIZE_BYTES"),
         stack_bytes=info.stack_bytes,
