@@ -129,8 +129,8 @@ def test_an_image_that_is_not_the_one_named_is_refused():
 
 
 def test_a_newer_format_is_refused_by_name():
-    with pytest.raises(PackageError, match=r"format 2, .* up to format 1; upgrade cudaaot"):
-        PackageFile(edited(package(*IMAGES), "index.json", lambda index: index.update(format=2)))
+    with pytest.raises(PackageError, match=r"format 3, .* up to format 2; upgrade cudaaot"):
+        PackageFile(edited(package(*IMAGES), "index.json", lambda index: index.update(format=3)))
 
 
 def test_unknown_keys_members_and_kinds_are_ignored():

@@ -2,7 +2,8 @@
 
 from cudaaot.binary import limits
 
-FORMAT = 1
+FORMAT = 2  # the latest, which only a package with contracts has
+FORMAT_WITHOUT_CONTRACTS = 1
 
 INDEX = "index.json"
 NAMES = "names.jsonl"
@@ -30,6 +31,9 @@ MAX_TYPE_DEPTH = 100
 MAX_TYPE_NODES = 200_000
 MAX_PARAMS = 1_000_000  # of all the kernels in one metadata file
 MAX_PARAMS_BYTES = 64 << 10  # of one kernel
+MAX_EXPRESSION_DEPTH = 32
+MAX_EXPRESSION_TERMS = 256  # its numbers, names and operators
+MAX_CONTRACT_TERMS = 16_384
 
 
 def metadata_member(number: int) -> str:
@@ -48,3 +52,8 @@ def json_weight(text: bytes) -> int:
 def max_metadata_bytes(file_size: int) -> int:
     """How much all the metadata of a package may expand to."""
     return 2 * MAX_METADATA_BYTES + 50 * file_size
+
+
+def max_contract_weight(file_size: int) -> int:
+    """What `contracts.weight` may come to for all the metadata of a package."""
+    return (4 << 20) + 50 * file_size

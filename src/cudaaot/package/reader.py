@@ -14,7 +14,7 @@ from cudaaot.binary import limits, zstd
 from cudaaot.errors import PackageError
 from cudaaot.files import sha256_of
 from cudaaot.image import Image
-from . import layout, metadata, name_table
+from . import contracts, layout, metadata, name_table
 from .name_table import Name
 from .source import Source, open_regular
 
@@ -33,6 +33,7 @@ class PackageFile:
         self.label = label or ("the package" if isinstance(source, bytes) else os.fspath(source))
         self._lock = threading.Lock()
         self._metadata: dict[int, tuple[Image, ...]] = {}
+        self._contract_weight = 0  # of that metadata
         content = source if isinstance(source, bytes) else open_regular(source, self.label)
         self._file = Source(content, layout.MAX_DIRECTORY_BYTES)
         try:
@@ -103,9 +104,20 @@ class PackageFile:
         if number in self._metadata:
             return self._metadata[number]
         member = layout.metadata_member(number)
-        data = self._member(member, layout.MAX_METADATA_BYTES)
+        text = self._member(member, layout.MAX_METADATA_BYTES)
         with self._reading(member):
-            return self._metadata.setdefault(number, metadata.decode(metadata.parse_json(data)))
+            data = metadata.parse_json(text)
+            images = metadata.decode(data)
+            weight = contracts.weight(data)
+            if weight and self.format == layout.FORMAT_WITHOUT_CONTRACTS:
+                raise ValueError(f"it has contracts, which format {self.format} cannot hold")
+            limit = layout.max_contract_weight(self._file.size)
+            limits.check("the weight of the contracts", self._contract_weight + weight, limit)
+            images = contracts.decode(data, images) if weight else images
+        with self._lock:
+            if self._metadata.setdefault(number, images) is images:
+                self._contract_weight += weight
+        return self._metadata[number]
 
     def names(self, stem: str | None = None, mentioning: tuple[str, ...] = ()) -> list[Name]:
         """The name table's rows: all, or those of one stem whose text has each of `mentioning`."""

@@ -9,7 +9,7 @@ from cudaaot.binary import limits, zstd
 from cudaaot.errors import BuildError, PackageError
 from cudaaot.files import sha256_of
 from cudaaot.image import Image, by_origin
-from . import layout, metadata, name_table
+from . import contracts, layout, metadata, name_table
 
 # Most of a small cubin is the same in all of its target. With this many, sharing that is worth a dictionary.
 _IMAGES_WORTH_A_DICTIONARY = 32
@@ -26,23 +26,27 @@ def write_package(
     _check("the number of images", sum(map(len, groups)), layout.MAX_IMAGES)
     _check("the number of kernels", sum(len(image.kernels) for group in groups for image in group), layout.MAX_KERNELS)
 
+    aliases = (alias for group in groups for image in group for info in image.kernels for alias in info.aliases)
+    format_ = layout.FORMAT if any(alias.contract for alias in aliases) else layout.FORMAT_WITHOUT_CONTRACTS
+
     with zipfile.ZipFile(file, "w") as archive:
-        index = metadata.json_bytes(
-            {"format": layout.FORMAT, "name": name, "version": version, "metadata": len(groups)}
-        )
+        index = metadata.json_bytes({"format": format_, "name": name, "version": version, "metadata": len(groups)})
         _check("the size of the package's name and version", len(index), layout.MAX_INDEX_BYTES)
         add_member(archive, layout.INDEX, index, zipfile.ZIP_STORED)
         add_member(archive, layout.NAMES, _name_table(groups), zipfile.ZIP_DEFLATED)
-        metadata_bytes = 0
+        metadata_bytes = contract_weight = 0
         for number, group in enumerate(groups):
-            text = _metadata(group)
+            data = contracts.encode(metadata.encode(group), group)
+            text = _metadata(data, group[0].source)
             metadata_bytes += len(text)
+            contract_weight += contracts.weight(data)
             add_member(archive, layout.metadata_member(number), text, zipfile.ZIP_DEFLATED)
         _add_images(archive, distinct, frame)
         archive.comment = layout.SEAL + b"0" * layout.DIGEST_CHARS
 
     end = file.seek(-layout.DIGEST_CHARS, io.SEEK_END)
     _check("the size of the metadata", metadata_bytes, layout.max_metadata_bytes(end))
+    _check("the weight of the contracts", contract_weight, layout.max_contract_weight(end + layout.DIGEST_CHARS))
     _check("the size of the images", sum(image.size for image in distinct), limits.max_expanded(end))
     file.write(sha256_of(file, end).encode())
 
@@ -73,15 +77,14 @@ def _add_images(archive: zipfile.ZipFile, images: Sequence[Image], frame: Callab
         add_member(archive, layout.image_member(image.sha256), stored, zipfile.ZIP_STORED)
 
 
-def _metadata(images: Sequence[Image]) -> bytes:
-    data = metadata.encode(images)
+def _metadata(data: metadata.Json, source: str | None) -> bytes:
     try:
         metadata.check_limits(data)
     except PackageError as error:
-        raise BuildError(f"{images[0].source} does not fit in a package: {error}") from None
+        raise BuildError(f"{source} does not fit in a package: {error}") from None
     text = metadata.json_bytes(data)
-    _check(f"the size of the metadata of {images[0].source}", len(text), layout.MAX_METADATA_BYTES)
-    _check(f"the weight of the metadata of {images[0].source}", layout.json_weight(text), layout.MAX_JSON_WEIGHT)
+    _check(f"the size of the metadata of {source}", len(text), layout.MAX_METADATA_BYTES)
+    _check(f"the weight of the metadata of {source}", layout.json_weight(text), layout.MAX_JSON_WEIGHT)
     return text
 
 

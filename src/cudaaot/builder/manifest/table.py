@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from cudaaot.errors import ManifestError
+from cudaaot.errors import ManifestError, abridged
 
 T = TypeVar("T")
 
+_MAX_LISTED = 200
 _KINDS = {str: "a string", dict: "a table", list: "a list", int: "a whole number", bool: "true or false"}
 
 
@@ -65,6 +66,7 @@ def manifest_error(file: object, title: str | None, problem: str) -> ManifestErr
 def suggestion(word: str, choices: Collection[str]) -> str:
     import difflib
 
-    if nearest := difflib.get_close_matches(word.lower(), choices, 1):
-        return f'did you mean "{nearest[0]}"?'
-    return f"use one of: {', '.join(choices)}"
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lowercase, 1):
+        return f'did you mean "{by_lowercase[nearest[0]]}"?'
+    return f"use one of: {', '.join(abridged(list(choices), _MAX_LISTED))}"

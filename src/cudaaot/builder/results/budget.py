@@ -1,12 +1,11 @@
 """Checking kernels against the manifest's budgets."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from cudaaot.errors import BuildError, abridged
 from cudaaot.image import Image, KernelInfo, with_variant
-from cudaaot.package.names import canonical, spellings
 from ..manifest.project import Module, Project
+from .patterns import matches
 
 _MAX_LISTED = 50
 
@@ -44,7 +43,4 @@ def _excesses(module: Module, image: Image, kernel: KernelInfo) -> Iterator[str]
 
 
 def _matches(kernel: KernelInfo, pattern: str) -> bool:
-    names = [spellings(canonical(name)) for name in (kernel.name, *(alias.name for alias in kernel.aliases))]
-    return any(
-        fnmatchcase(each, canonical(pattern)) for name in names for each in (name.full, name.template, name.bare)
-    )
+    return any(matches(name, pattern) for name in (kernel.name, *(alias.name for alias in kernel.aliases)))
