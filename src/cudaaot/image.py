@@ -94,6 +94,7 @@ class Image:
     compilers: tuple[Tool, ...] = ()
     assembler: Tool | None = None
     ptx_version: str | None = None  # the .version of PTX: "9.0"
+    named: Variant = ()  # the matrix values that are names for another text
     # The matrix values whose C++ text is a type of number, each with its key and its dtype, sorted: ("T", "half",
     # "float16"). None if no compiler was asked.
     dtypes: tuple[tuple[str, str, str], ...] | None = None

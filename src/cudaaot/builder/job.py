@@ -87,6 +87,8 @@ class Output(NamedTuple):
     rejected: Mapping[str, str]  # entries of Job.kernels that these sources lack, with the compiler's message
     nvcc_because: Mapping[str, str]  # by source
     relies_on: States
+    # The values of the module's constants, by a kernel's symbol and then by C++ text. Another job gives them.
+    constants: Mapping[str, Mapping[str, int]] = {}
 
     def to_bytes(self) -> bytes:
         header = {**self._asdict(), "image": metadata.encode([self.image]), "frame": None}

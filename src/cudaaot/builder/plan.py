@@ -102,7 +102,7 @@ def _units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
                 continue
             # Defines do not reach PTX or a cubin.
             kernels = tuple(kernel for expansion in variants for kernel in expansion.kernels)
-            unit = unit._replace(expansion=matrix.Expansion((), (), kernels))
+            unit = unit._replace(expansion=matrix.Expansion((), (), kernels, module.matrix))
             if not module.link and unit.source.lower().endswith(".cubin"):
                 unit = unit._replace(targets=_prebuilt_targets(unit, scanner))
             units.append(unit)

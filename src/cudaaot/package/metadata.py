@@ -107,6 +107,7 @@ def encode(images: Sequence[Image]) -> Json:
             size=image.size,
             sha256=image.sha256,
             variant=dict(image.variant) or None,
+            named=[list(pair) for pair in image.named],
             dtypes=_encode_dtypes(image),
             **{key: str(label) for key in _LABELS if (label := getattr(image, key)) is not None},
             kernels=[kernel(info) for info in image.kernels],
@@ -260,6 +261,7 @@ def _image(row: Json, types: list[Type], params: list[tuple[Param, ...]], consta
         compilers=tuple(map(_tool, _parts(labels.get("compiler")))),
         assembler=_tool(labels["assembler"]) if "assembler" in labels else None,
         ptx_version=labels.get("ptx_version"),
+        named=tuple((_text(key), _text(value)) for key, value in row.get("named", ())),
         dtypes=_dtypes(row["dtypes"]) if "dtypes" in row else None,
     )
 

@@ -12,6 +12,16 @@ Value = str | int | float | bool
 COMPILERS = ("auto", "nvrtc", "nvcc")
 
 
+class Named(NamedTuple):
+    """A matrix value with a name of its own. The compiler gets the value, and a variant has the name."""
+
+    name: str
+    value: Value
+
+
+Combination = dict[str, Value | Named]
+
+
 class Budget(NamedTuple):
     kernels: str  # a pattern
     limits: dict[str, int]  # by manifest key
@@ -26,7 +36,7 @@ class Module(NamedTuple):
     defines: dict[str, Value] = {}
     options: Options = Options()
     kernels: tuple[tuple[str | None, str], ...] = ()  # the name to look up, if given, and the C++ name
-    matrix: tuple[dict[str, Value], ...] = ({},)  # its combinations
+    matrix: tuple[Combination, ...] = ({},)
     constants: dict[str, str] = {}  # C++ expressions, by name
     link: str | None = None
     compiler: str = "auto"

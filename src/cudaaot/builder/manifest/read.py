@@ -11,12 +11,13 @@ from cudaaot.targets import Target
 from cudaaot.toolchain.options import parse_options
 from ..sources import SOURCE_SUFFIXES
 from . import globs, matrix
+from .constants import check_constants, read_constants
 from .document import read_tables
 from .project import COMPILERS, Budget, Module, Project, Value
 from .table import Table
 
 BUILD_KEYS = ("targets", "ptx", "include", "defines", "options", "exclude", "matrix", "link", "compiler", "budget")
-MODULE_KEYS = ("sources", "kernels", *BUILD_KEYS)
+MODULE_KEYS = ("sources", "kernels", "constants", *BUILD_KEYS)
 BUDGET_KEYS = ("registers", "shared-bytes", "stack-bytes", "spill-bytes")
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -42,6 +43,9 @@ def read_manifest(path: Path, targets: Sequence[Target] = ()) -> Project:
     root.allow(("package", "build", "modules"))
     package, defaults, tables = root.table("package"), root.table("build"), root.table("modules")
     package.allow(("name", "version"))
+    for key in ("constants", "contracts"):
+        if key in defaults.values:
+            raise defaults.error(f"cannot have {key}, which belong to a module; move them to [{tables.title}.NAME]")
     defaults.allow(BUILD_KEYS)
     name = package.get("name", str)
     if name is None:
@@ -98,12 +102,14 @@ def read_module(
         options=options,
         kernels=_kernels(table),
         matrix=matrix.combinations(owner("matrix")),
+        constants=read_constants(table),
         link=link,
         compiler=owner("compiler").choice("compiler", COMPILERS) or "auto",
         budgets=_budgets(owner("budget")),
         declared=_declared_targets(table, defaults, is_linked=bool(link)) if asked else (),
     )
     matrix.check_placeholders(module, table)
+    check_constants(module, table)
     return module
 
 
