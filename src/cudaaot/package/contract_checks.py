@@ -67,8 +67,8 @@ def _end(type_: Type) -> int:
     )
 
 
-def check_contract(contract: Contract, by_path: Members) -> None:
-    """Raises Misfit. It takes time in proportion to the contract and the members."""
+def check_contract(contract: Contract, by_path: Members, unused_values: Collection[str] = ()) -> None:
+    """Raises Misfit, whose choices may include `unused_values`. Its time is linear in the contract and the members."""
     _check_terms(contract)
     for rule in contract.arrays:
         type_ = _array_type(rule.path, by_path)
@@ -78,7 +78,7 @@ def check_contract(contract: Contract, by_path: Members) -> None:
     listed = [rule.path for rule in contract.arrays]
     if listed != list(filter(set(listed).__contains__, by_path)):
         raise Misfit((None, "params", 0), "they must be in the kernel's order, each once")
-    _check_names(contract, by_path)
+    _check_names(contract, by_path, unused_values)
     _check_keywords(contract)
     for key, expression in keyed_expressions(contract):
         if isinstance(expression, int) and (needs := _needed_of_literal(key[1], expression)):
@@ -232,7 +232,7 @@ def _check_dtype(rule: ArrayRule, type_: Type) -> None:
         )
 
 
-def _check_names(contract: Contract, by_path: Members) -> None:
+def _check_names(contract: Contract, by_path: Members, unused_values: Collection[str]) -> None:
     values, given = dict(contract.values), sources(contract)
     rules = {rule.path: rule for rule in contract.arrays}
     if len(values) < len(contract.values) or not all(MIN_VALUE <= value <= MAX_VALUE for value in values.values()):
@@ -255,7 +255,9 @@ def _check_names(contract: Contract, by_path: Members) -> None:
                 if "." in name:
                     raise _no_such_member(key, name, by_path, [*integers, *LAUNCH_NAMES])
                 problem = f'"{name}" is no parameter, and no required array has it alone as an axis or a stride'
-                raise Misfit(key, problem, name, dict.fromkeys([*integers, *given, *values, *LAUNCH_NAMES]))
+                raise Misfit(
+                    key, problem, name, dict.fromkeys([*integers, *given, *values, *unused_values, *LAUNCH_NAMES])
+                )
 
 
 def _check_member(key: Key, name: str, types: Sequence[Type], is_listed: bool) -> None:

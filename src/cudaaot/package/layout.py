@@ -56,4 +56,4 @@ def max_metadata_bytes(file_size: int) -> int:
 
 def max_contract_weight(file_size: int) -> int:
     """What `contracts.weight` may come to for all the metadata of a package."""
-    return (4 << 20) + 50 * file_size
+    return (2 << 20) + 50 * file_size

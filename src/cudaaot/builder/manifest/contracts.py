@@ -4,12 +4,15 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from cudaaot.contract import Expression
+from cudaaot.contract import ArrayRule, Contract, Expression, names_in
+from cudaaot.package.layout import MAX_CONTRACT_TERMS
 from . import expressions
 from .table import Table, suggestion
 
 CONTRACT_KEYS = ("params", "requires", "grid", "block", "cluster", "shared-bytes", "cooperative", "dependent")
 RULE_KEYS = ("length", "shape", "strides", "align", "dtype", "optional", "written", "box", "swizzle")
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")  # as a whole dtype
 
 
 class ContractTable(NamedTuple):
@@ -20,6 +23,7 @@ class ContractTable(NamedTuple):
     keywords: dict[str, Any]
     requires: tuple[Expression, ...]
     params: dict[str, dict[str, Any]]  # by path
+    names: tuple[str, ...]  # those in its expressions and placeholders
 
 
 def read_contracts(module: Table) -> tuple[ContractTable, ...]:
@@ -50,7 +54,10 @@ def _contract(pattern: str, table: Table) -> ContractTable:
             keywords["shared_bytes"] = _expression(table, key, value)
     requires = _expressions(table, "requires", table.items("requires"))
     params = {path: _rule(table, f"params.{quoted(path)}", values) for path, values in _rules(table).items()}
-    return ContractTable(pattern, str(table.title), keywords, requires, params)
+    alone = Contract(tuple(ArrayRule(path, **fields) for path, fields in params.items()), requires, **keywords)
+    names = {name for expression in alone.expressions() for name in names_in(expression)}
+    names.update(key for rule in alone.arrays for key in PLACEHOLDER.findall(rule.dtype or ""))
+    return ContractTable(pattern, str(table.title), keywords, requires, params, names=tuple(sorted(names)))
 
 
 def _rules(table: Table) -> dict[str, dict[str, Any]]:
@@ -103,6 +110,8 @@ def _is_starred(item: object) -> bool:
 
 
 def _expressions(table: Table, key: str, items: list[Any]) -> tuple[Expression, ...]:
+    if len(items) > MAX_CONTRACT_TERMS:
+        raise table.error(f"{key} has {len(items):,} items, and a whole contract's limit is {MAX_CONTRACT_TERMS:,}")
     return tuple(_expression(table, key, item) for item in items)
 
 

@@ -86,6 +86,8 @@ def _convert(node: ast.expr, depth: int) -> Expression:
             return integer(int(value))
         case ast.Constant(value=float()):
             raise ValueError('there are only integers; write "3 * n // 2" for "1.5 * n", and "10**6" for "1e6"')
+        case ast.Constant(value=str()):
+            raise ValueError('there is no text; give such variants their own table, with a pattern like "k<float,*>"')
         case ast.Constant(value=None):
             raise ValueError('None can only be tested for, as "x is None" or "x is not None"')
         case ast.Name() | ast.Attribute():

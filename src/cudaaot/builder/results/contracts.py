@@ -22,14 +22,13 @@ from cudaaot.package.contract_checks import (
 )
 from cudaaot.package.index import aliases
 from cudaaot.package.names import canonical, stem
-from ..manifest.contracts import ContractTable, quoted
+from ..manifest.contracts import PLACEHOLDER, ContractTable, quoted
 from ..manifest.project import Module
 from ..manifest.table import manifest_error, suggestion
 from ..plan import Plan
 from .patterns import matches
 
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,19})")
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 def with_contracts(plan: Plan, images: list[Image]) -> tuple[list[Image], list[str]]:
@@ -39,14 +38,25 @@ def with_contracts(plan: Plan, images: list[Image]) -> tuple[list[Image], list[s
     return images, [warning for resolver in modules.values() for warning in resolver.check_patterns()]
 
 
+def names_in_contract(module: Module, info: KernelInfo, alias: Alias) -> set[str]:
+    """A matrix key among these gives the kernel a variant for each of its values."""
+    return {name for table in _tables(module, info, alias) for name in table.names}
+
+
+def _tables(module: Module, info: KernelInfo, alias: Alias) -> list[ContractTable]:
+    return [
+        table for table in module.contracts if any(matches(name, table.pattern) for name in (alias.name, info.name))
+    ]
+
+
 class _Resolver:
     """The contracts of one module."""
 
     def __init__(self, plan: Plan, module: Module) -> None:
         self._plan, self._module = plan, module
-        self._matrix_keys = {key for combination in module.matrix for key in combination}
+        self._module_names = {*module.constants, *(key for combination in module.matrix for key in combination)}
         self._matched: set[str] = set()
-        self._names: set[str] = set()
+        self._kernel_names: set[str] = set()
 
     def resolve(self, image: Image) -> Image:
         return replace(image, kernels=tuple(self._kernel(image, info) for info in image.kernels))
@@ -57,7 +67,7 @@ class _Resolver:
         for table in self._module.contracts:
             if table.pattern in self._matched:
                 continue
-            fix = suggestion(table.pattern, sorted(self._names)) if self._names else "the module has none"
+            fix = suggestion(table.pattern, sorted(self._kernel_names)) if self._kernel_names else "the module has none"
             if not self._may_lack_kernels():
                 raise manifest_error(self._plan.project.manifest, table.title, f"matches no kernel; {fix}")
             warnings.append(f"warning: [{table.title}] matches no kernel of these targets; {fix}")
@@ -73,12 +83,11 @@ class _Resolver:
     def _kernel(self, image: Image, info: KernelInfo) -> KernelInfo:
         resolved = []
         for alias in aliases(image, info):
-            names = (alias.name, info.name)
-            self._names.update(stem(canonical(name)) for name in names)
-            tables = [table for table in self._module.contracts if any(matches(name, table.pattern) for name in names)]
+            self._kernel_names.update(stem(canonical(name)) for name in (alias.name, info.name))
+            tables = _tables(self._module, info, alias)
             self._matched.update(table.pattern for table in tables)
             try:
-                contract = _contract(tables, image, info, alias, self._matrix_keys) if tables else None
+                contract = _contract(tables, image, info, alias, self._module_names) if tables else None
             except Misfit as misfit:
                 raise self._error(misfit, tables, image, info, alias) from None
             resolved.append(replace(alias, contract=contract))
@@ -88,9 +97,8 @@ class _Resolver:
         self, misfit: Misfit, tables: Sequence[ContractTable], image: Image, info: KernelInfo, alias: Alias
     ) -> ManifestError:
         path, field, _ = misfit.key
-        key = ".".join(filter(None, [path is not None and f"params.{quoted(path)}", field])).replace(
-            "shared_b", "shared-b"
-        )
+        parts = [] if path is None else ["params", quoted(path)]
+        key = ".".join([*parts, field.replace("_", "-")] if field else parts)
         fix = f"; {suggestion(misfit.word, misfit.choices)}" if misfit.choices else ""
         kernel = f"\n  for {with_variant(f'{info.signature:.500}', alias.variant)}, {image.target}"
         return manifest_error(
@@ -111,7 +119,7 @@ def _owner(tables: Sequence[ContractTable], key: Key) -> ContractTable:
 
 
 def _contract(
-    tables: Sequence[ContractTable], image: Image, info: KernelInfo, alias: Alias, matrix_keys: Collection[str]
+    tables: Sequence[ContractTable], image: Image, info: KernelInfo, alias: Alias, module_names: Collection[str]
 ) -> Contract:
     by_path = members_by_path(info.params)
     rules: dict[str, dict[str, Any]] = {}
@@ -126,21 +134,16 @@ def _contract(
         requires=tuple(condition for table in tables for condition in table.requires),
         **keywords,
     )
-    contract = replace(contract, values=_values(contract, by_path, alias, matrix_keys))
+    contract = replace(contract, values=_values(contract, by_path, alias, module_names))
     known = [*dict(alias.constants), *dict(alias.variant)]
-    try:
-        check_contract(contract, by_path)
-    except Misfit as misfit:
-        if "sms" in misfit.choices:  # an expression's name, which the contract's own values do not cover
-            misfit.choices = dict.fromkeys([*known, *misfit.choices])
-        raise
+    check_contract(contract, by_path, known)
     _check_sizes(contract, by_path, known)
     return contract
 
 
 def _with_dtype(rule: ArrayRule, image: Image, alias: Alias) -> ArrayRule:
     """For `{T}`, the matrix value if that is a dtype's name, and otherwise the dtype of its C++ type."""
-    if not (placeholder := _PLACEHOLDER.fullmatch(rule.dtype or "")):
+    if not (placeholder := PLACEHOLDER.fullmatch(rule.dtype or "")):
         return rule
     name, variant = placeholder[1], dict(alias.variant)
     if name not in variant:
@@ -155,7 +158,7 @@ def _with_dtype(rule: ArrayRule, image: Image, alias: Alias) -> ArrayRule:
 
 
 def _values(
-    contract: Contract, by_path: Members, alias: Alias, matrix_keys: Collection[str]
+    contract: Contract, by_path: Members, alias: Alias, module_names: Collection[str]
 ) -> tuple[tuple[str, int], ...]:
     """The constants and matrix values that its expressions name."""
     constants, variant = dict(alias.constants), dict(alias.variant)
@@ -171,23 +174,19 @@ def _values(
             meant = [meaning for meaning, names in meanings.items() if name in names]
             if len(meant) > 1:
                 raise Misfit(key, f'"{name}" could mean {" or ".join(meant)}; rename one')
-            if not meant and name in matrix_keys:
-                raise Misfit(
-                    key, f"matrix.{name} has no one value for this kernel, whose name and defines do not use it"
-                )
+            if not meant and name in module_names:
+                raise Misfit(key, f'"{name}" is a constant or a matrix key of the module, but this kernel lacks it')
             if name in constants or name in variant:
                 values[name] = constants[name] if name in constants else _matrix_integer(key, name, variant[name])
-                if not MIN_VALUE <= values[name] <= MAX_VALUE:
-                    raise Misfit(key, f"{name} is {values[name]}, which does not fit in a signed integer of 64 bits")
     return tuple(sorted(values.items()))
 
 
 def _matrix_integer(key: Key, name: str, text: str) -> int:
     if text in ("true", "false"):
         return int(text == "true")
-    if not _INTEGER.fullmatch(text):
+    if not (_INTEGER.fullmatch(text) and MIN_VALUE <= int(text) <= MAX_VALUE):
         fix = f'get one from the compiler, as in constants = {{ ITEM = "sizeof({{{name}}})" }}'
-        raise Misfit(key, f'matrix.{name} is "{text:.100}", which is no integer; {fix}')
+        raise Misfit(key, f'matrix.{name} is "{text:.100}", which is no integer of 64 bits; {fix}')
     return int(text)
 
 
