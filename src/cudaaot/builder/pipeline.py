@@ -11,6 +11,7 @@ from .job import Output
 from .plan import Plan
 from .results.budget import check_budgets
 from .results.collect import collect_images
+from .results.contracts import with_contracts
 from .results.explain import explain
 from .results.messages import compiler_messages, raise_failures, with_real_paths
 from .results.precedence import with_precedence
@@ -73,6 +74,8 @@ def _run_plan(plan: Plan, progress: Progress) -> Built:
     report(compiler_messages(project, tools, outputs))
     images, warnings = collect_images(project, outputs, plan.scanner)
     report(with_real_paths(project, (), text) for text in [*warnings, *check_budgets(project, images)])
+    images, warnings = with_contracts(plan, images)
+    report(warnings)
     images, notes = with_precedence(project, images)
     report(notes)
     frames = {output.image.sha256: output.frame for _, output in outputs}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cudaaot.targets import Target
 from cudaaot.toolchain.options import Options
 from ..sources import Place
+from .contracts import ContractTable
 
 Value = str | int | float | bool
 
@@ -41,6 +42,7 @@ class Module(NamedTuple):
     link: str | None = None
     compiler: str = "auto"
     budgets: tuple[Budget, ...] = ()
+    contracts: tuple[ContractTable, ...] = ()
     declared: tuple[Target, ...] = ()  # the manifest's targets, where the command line's replace them
 
 

@@ -12,12 +12,13 @@ from cudaaot.toolchain.options import parse_options
 from ..sources import SOURCE_SUFFIXES
 from . import globs, matrix
 from .constants import check_constants, read_constants
+from .contracts import read_contracts
 from .document import read_tables
 from .project import COMPILERS, Budget, Module, Project, Value
 from .table import Table
 
 BUILD_KEYS = ("targets", "ptx", "include", "defines", "options", "exclude", "matrix", "link", "compiler", "budget")
-MODULE_KEYS = ("sources", "kernels", "constants", *BUILD_KEYS)
+MODULE_KEYS = ("sources", "kernels", "constants", "contracts", *BUILD_KEYS)
 BUDGET_KEYS = ("registers", "shared-bytes", "stack-bytes", "spill-bytes")
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -106,9 +107,10 @@ def read_module(
         link=link,
         compiler=owner("compiler").choice("compiler", COMPILERS) or "auto",
         budgets=_budgets(owner("budget")),
+        contracts=read_contracts(table),
         declared=_declared_targets(table, defaults, is_linked=bool(link)) if asked else (),
     )
-    matrix.check_placeholders(module, table)
+    matrix.check_placeholders(module, table, {name for contract in module.contracts for name in contract.names})
     check_constants(module, table)
     return module
 

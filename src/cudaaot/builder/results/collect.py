@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from cudaaot.errors import ManifestError
 from cudaaot.image import Alias, Image, KernelInfo
@@ -11,6 +12,8 @@ from ..job import Output
 from ..manifest.project import Project
 from ..manifest.table import manifest_error, suggestion
 from ..plan import Task, Unit
+from .aliases import with_full_aliases
+from .contracts import names_in_contract
 
 
 def collect_images(
@@ -30,6 +33,7 @@ def collect_images(
         kernels = tuple(
             replace(k, aliases=tuple(aliases[k.symbol])) if k.symbol in aliases else k for k in image.kernels
         )
+        kernels = tuple(with_full_aliases(unit, output, kernels, partial(names_in_contract, unit.module)))
         if kernels:
             with_kernels.add((unit.module.name, unit.source))
             images.append(
@@ -39,6 +43,7 @@ def collect_images(
                     module=unit.module.name,
                     sources=task.job.sources,
                     variant=unit.expansion.variant,
+                    named=unit.expansion.named,
                 )
             )
 
