@@ -6,6 +6,7 @@ from importlib import resources
 import pytest
 from projects import ROOT, manifest, write_project
 
+from cudaaot.builder.manifest.contracts import CONTRACT_KEYS, RULE_KEYS
 from cudaaot.builder.manifest.document import tomllib
 from cudaaot.builder.manifest.read import BUDGET_KEYS, BUILD_KEYS, MODULE_KEYS, read_manifest
 from cudaaot.errors import ManifestError
@@ -34,6 +35,15 @@ RIGHT = """
     kernels = { fast = "k<1>" }
     kernels = { "k_{N}" = "k<{N}>" } | matrix = { N = [1, 2.5, "x", true] }
     kernels = ["k<{N}>"] | matrix = [{ N = [1] }, { N = 2 }]
+    kernels = ["k<{T}>"] | matrix = { T = { float16 = "uint16_t", "1.5x" = 3, on = true } }
+    constants = { ITEM = "sizeof(float)", _four = 4, ON = true }
+    contracts = {}
+    contracts."k<*>" = { grid = "n", block = [32, "m"], cluster = 2, shared-bytes = "4 * n", requires = "n > 0" }
+    contracts.k = { cooperative = true, dependent = "n > 1", requires = ["n > 0", "m > 0"], shared-bytes = 0 }
+    contracts.k.params.x = { shape = ["*n", 4], length = "n", align = 16, optional = true, written = false }
+    contracts.k.params."p.x" = { shape = "n", strides = [1], dtype = "float16", box = [8, "n"], swizzle = 64 }
+    contracts.k.params = { x = {}, y = { shape = [] }, p = { x = { length = 1 }, shape = { length = 1 } } }
+    contracts.k = { block = "N", params.x.dtype = "{T}" } | matrix = { N = [32, 64], T = ["int8"] }
     link = "rdc"
     link = "lto"
     compiler = "auto"
@@ -68,6 +78,31 @@ WRONG = """
     kernels = ["k<{N}>"] | matrix = { N = [[1]] }
     matrix = { "A-B" = [1] }
     matrix = [1]
+    kernels = ["k<{T}>"] | matrix = { T = {} }
+    kernels = ["k<{T}>"] | matrix = { T = { "a b" = "float" } }
+    kernels = ["k<{T}>"] | matrix = { T = { a = ["float"] } }
+    constants = ["sizeof(float)"]
+    constants = { "A-B" = 1 }
+    constants = { A = 1.5 }
+    contracts = [{ grid = 1 }]
+    contracts = { grid = 1 }
+    contracts.params.x = { length = 1 }
+    contracts.k = { shared_bytes = 0 }
+    contracts.k = { grid = 1.5 }
+    contracts.k = { grid = true }
+    contracts.k = { grid = " " }
+    contracts.k = { block = [[32]] }
+    contracts.k = { shared-bytes = [0] }
+    contracts.k = { cooperative = [true] }
+    contracts.k = { requires = [true] }
+    contracts.k = { params = ["x"] }
+    contracts.k.params.x = "n"
+    contracts.k.params.x = { size = "n" }
+    contracts.k.params.p.x = { size = "n" }
+    contracts.k.params.x = { length = ["n"] }
+    contracts.k.params.x = { shape = [1.5] }
+    contracts.k.params.x = { dtype = 16 }
+    contracts.k.params.x = { optional = "true" }
     link = true
     link = "static"
     compiler = "clang"
@@ -96,6 +131,8 @@ WRONG_TABLES = [
     manifest(module=""),
     manifest(module="sources = []"),
     manifest(build='targets = ["sm_90"]\nsources = ["k.cu"]'),
+    manifest(build='targets = ["sm_90"]\nconstants = { A = 1 }'),
+    manifest(build='targets = ["sm_90"]\ncontracts.k.grid = 1'),
 ]
 
 
@@ -113,6 +150,8 @@ def test_it_is_a_valid_schema_with_the_parsers_keys():
     assert set(SCHEMA["properties"]["build"]["properties"]) == set(BUILD_KEYS)
     assert set(SCHEMA["definitions"]["module"]["properties"]) == set(MODULE_KEYS)
     assert set(SCHEMA["definitions"]["limits"]["properties"]) == {"kernels", *BUDGET_KEYS}
+    assert set(SCHEMA["definitions"]["contract"]["properties"]) == set(CONTRACT_KEYS)
+    assert set(SCHEMA["definitions"]["rule"]["properties"]) == set(RULE_KEYS)
 
 
 def test_both_take_every_form_of_every_key(tmp_path):
