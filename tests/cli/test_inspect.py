@@ -26,7 +26,7 @@ from samples import (
 import cudaaot
 from cudaaot.errors import ToolchainError
 from cudaaot.image import Alias
-from cudaaot.signature import Field, Type
+from cudaaot.signature import Field, Mdspan, Type
 from cudaaot.toolchain import nvdisasm
 
 PAIR = Type("Pair", "struct", 8, 4, fields=(Field("first", INT, 0), Field("second", FLOAT, 4)))
@@ -215,6 +215,14 @@ def test_a_file_of_another_kind_gets_one_line(tmp_path):
 def test_a_declared_tensor_map_shows_its_box():
     shown = inspect(GOLDEN / "format-1.cudaaot", "--kernel", "mapped")
     assert "a map with the box const float[8][16] and swizzle 64" in shown
+
+
+def test_a_span_and_an_mdspan_show_their_arrays(tmp_path):
+    span = Type("Span", "struct", 16, 8, mdspan=Mdspan("span", pointer(FLOAT), 0, INT, (None,), (8,)))
+    matrix = Type("Matrix", "struct", 16, 8, mdspan=Mdspan("left", pointer(FLOAT), 0, INT, (None, 4), (8,)))
+    holder = Type("Holder", "struct", 16, 8, fields=(Field("matrix", matrix, 0),))
+    shown = lines(inspect(saved(tmp_path / "p", package(image("sm_90", kernel("k", span, holder)))), "--kernel", "k"))
+    assert {"a span of float[?]", "an mdspan of float[?][4], layout_left, int32 indices"} <= set(shown)
 
 
 @pytest.mark.parametrize("pattern", ["old::gemm", "new::gemm", "later/gemm"])

@@ -58,6 +58,13 @@ def test_adding_a_matrix_value_renames_nothing(alias, python):
     assert list(alone) == [python] and alone.items() < together.items()
 
 
+def test_a_named_value_is_in_the_name_before_another_shares_its_text():
+    variant = (("T", "bfloat16"),)
+    only = kernel("copy<unsigned short>", aliases=(Alias("copy<uint16_t>", variant),))
+    assert list(named(image("sm_90", only, named=variant))) == ["copy_unsigned_short_T_bfloat16"]
+    assert list(named(image("sm_90", only))) == ["copy_unsigned_short"]
+
+
 def test_reordering_a_package_changes_no_name():
     long = "gemm<" + "cute::C<128>, " * 20
     kernels = [kernel(name) for name in ("a::b", "a_b", f"{long}float>", f"{long}double>", "in", "in_")]

@@ -4,7 +4,7 @@ import pytest
 from samples import FLOAT, INT, pointer
 
 from cudaaot.contract import ArrayRule, Contract, Operation
-from cudaaot.package.contract_diff import is_compatible
+from cudaaot.package.diff.contracts import is_compatible
 from cudaaot.signature import Param, Type
 
 TYPES = (pointer(FLOAT), pointer(FLOAT), pointer(Type("void", "void", 0)), INT, INT)

@@ -5,7 +5,7 @@ from samples import FLOAT, INT, cubin_of, image, kernel, package, pointer, ptx_o
 
 from cudaaot.package.contents import open_contents
 from cudaaot.package.diff import compare
-from cudaaot.signature import Field, Type
+from cudaaot.signature import Field, Mdspan, Type
 
 
 @pytest.fixture
@@ -35,6 +35,11 @@ def named(*names):
 def tensor_map(columns, swizzle):
     box = Type("box", "array", 4 * columns, element=FLOAT, count=columns)
     return Type("Map", "tensor_map", 128, 64, element=box, swizzle=swizzle)
+
+
+def mdspan(element=FLOAT, layout="right", extent=4):
+    view = Mdspan(layout, pointer(element), 0, INT, (extent,), ())
+    return Type("Row", "struct", 8, 8, fields=(Field("data", pointer(element), 0),), mdspan=view)
 
 
 def enum(*names):
@@ -71,6 +76,9 @@ def test_a_dropped_target_is_one_change_but_a_kernel_that_vanishes_from_one_brea
         ((tensor_map(8, 32),), (tensor_map(8, 64),), True),
         ((pointer(struct(INT, FLOAT)),), (pointer(struct(FLOAT, INT)),), True),
         ((pointer(named("x", "y")),), (pointer(named("y", "x")),), True),
+        ((mdspan(),), (mdspan(extent=8),), True),
+        ((mdspan(),), (mdspan(layout="left"),), True),
+        ((mdspan(),), (mdspan(INT),), True),
         ((INT,), (replace(INT, name="int32_t"),), False),
         ((INT,), (replace(INT, name="const int", const=True),), False),
     ],
@@ -85,6 +93,7 @@ def test_a_signature_breaks_if_it_takes_other_arguments(changes, old, new, break
     [
         (pointer(named()), pointer(named("x", "y"))),
         (pointer(named("x", "y")), pointer(named("x", "height"))),
+        (replace(mdspan(), mdspan=None), mdspan()),
         (struct(enum("a")), struct(replace(enum("a"), dtype="uint32"))),
         (pointer(Type("function", "void", 0)), pointer(Type("function", "function", 0))),
     ],

@@ -5,10 +5,10 @@ from dataclasses import astuple, replace
 from readers import unzipped
 from samples import GOLDEN, INT, pointer
 
-from cudaaot.package.metadata import decode_tables
+from cudaaot.package.metadata import Tables, decode_tables
 from cudaaot.package.nested_types import Layouts
 from cudaaot.runtime.kernel_info import Parameter
-from cudaaot.signature import Field, Type, untyped
+from cudaaot.signature import Field, Mdspan, Type, untyped
 
 
 def struct(*types, name="S"):
@@ -29,6 +29,13 @@ def test_a_layout_is_the_packages_row_with_rows_in_place_of_their_numbers():
             assert Layouts().of(type_) == (None if row["kind"] == "untyped" else rows[-1])
             kinds.add(row["kind"])
     assert kinds >= {"scalar", "enum", "pointer", "array", "struct", "union", "tensor_map"}
+
+
+def test_an_mdspans_types_are_nested_too():
+    type_, tables = Type("M", "struct", 16, 8, mdspan=Mdspan("right", pointer(INT), 0, INT, (None, 4), (8,))), Tables()
+    tables.type(type_)
+    parts = {"pointer": Layouts().of(pointer(INT)), "index": Layouts().of(INT)}
+    assert Layouts().of(type_)["mdspan"] == tables.encode()["types"][-1]["mdspan"] | parts
 
 
 def test_a_pointees_fields_are_one_level_deep():

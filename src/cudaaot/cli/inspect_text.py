@@ -11,7 +11,7 @@ from cudaaot.binary.occupancy import OccupancyEstimate, occupancies
 from cudaaot.image import Image, KernelInfo, describe_variant
 from cudaaot.package.contents import Contents, signature
 from cudaaot.package.lookup import Match
-from cudaaot.package.type_diff import describe_mdspan
+from cudaaot.package.nested_types import describe_mdspan
 from cudaaot.signature import Type, describe_map
 from cudaaot.targets import Target, capability
 from .contracts import contract_lines

@@ -88,9 +88,9 @@ def kernel_names(kernels: Sequence[Match]) -> list[str]:
 
 def _with_variant(kernel: Match) -> str:
     """A variant's name has its matrix values even if it is the only one, so that adding a value renames nothing."""
-    name = identifier(kernel.name, "kernel")
-    if "<" in kernel.name:  # it spells all but those of its defines
-        unspelled = tuple(pair for pair in kernel.variant if pair in kernel.holders[0][0].variant)
+    name, image = identifier(kernel.name, "kernel"), kernel.holders[0][0]
+    if "<" in kernel.name:  # it spells all but those of its defines, and those that are names for another text
+        unspelled = tuple(pair for pair in kernel.variant if pair in image.variant or pair in image.named)
     else:
         unspelled = tuple((key, value) for key, value in kernel.variant if f"_{words(value)}_" not in f"_{name}_")
     return "_".join([name, *filter(None, _values(unspelled))])

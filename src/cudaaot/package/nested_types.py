@@ -1,6 +1,6 @@
-"""A type in the package format's keys, with each type that it refers to in place of that type's row number."""
+"""Types as users see them. A layout is a row of the package's `types`, with rows in place of their numbers."""
 
-from cudaaot.signature import Type
+from cudaaot.signature import Mdspan, Type
 from .metadata import Json
 
 # Rows share rows, so a small table can stand for gigabytes of nested text. Types are measured before they are nested.
@@ -39,6 +39,18 @@ class Layouts:
         return self._chars[id(type_), pointers]
 
 
+def describe_mdspan(type_: Type) -> str | None:
+    """The array that a span or an mdspan takes, if the type is one."""
+    view = type_.mdspan
+    if not (view and view.pointer.element):
+        return None
+    element = f"{view.pointer.element.name:.200}"
+    extents = "".join(f"[{'?' if extent is None else extent}]" for extent in view.extents)
+    if view.layout == "span":
+        return f"a span of {element}{extents}"
+    return f"an mdspan of {element}{extents}, layout_{view.layout}, {view.index.dtype} indices"
+
+
 def _behind(type_: Type, pointers: int) -> int:
     """How many pointers lead to its element, of which two are as good as any more."""
     return min(2, pointers + (type_.kind == "pointer"))
@@ -58,6 +70,13 @@ def _nested(type_: Type, pointers: int) -> Json:
         "fields": [[f.name, _nested(f.type, pointers), f.offset, f.bits, f.bit_offset] for f in fields],
         "values": [list(pair) for pair in type_.values],
         "swizzle": type_.swizzle,
+        "mdspan": type_.mdspan and _mdspan(type_.mdspan, pointers),
     }
     always = {"name": type_.name, "kind": type_.kind, "size": type_.size, "align": type_.align}
     return always | {key: value for key, value in others.items() if value}
+
+
+def _mdspan(mdspan: Mdspan, pointers: int) -> Json:
+    types = {"pointer": _nested(mdspan.pointer, pointers), "index": _nested(mdspan.index, pointers)}
+    row = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(mdspan).items()}
+    return {key: value for key, value in (row | types).items() if value != []}

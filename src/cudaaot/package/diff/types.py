@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cudaaot.errors import abridged
 from cudaaot.signature import Param, Type, describe_map
+from ..nested_types import describe_mdspan
 
 _MAX_MEMBERS = 32
 
@@ -80,18 +81,6 @@ def _places(type_: Type, named_by: Type) -> object:
     """Where the fields are, with those of their names that `named_by` has. Records pass under any other names."""
     names = {field.name for field in named_by.fields}
     return [(f.name if f.name in names else "", f.offset, f.bits, f.bit_offset) for f in type_.fields]
-
-
-def describe_mdspan(type_: Type) -> str | None:
-    """The array that a span or an mdspan takes, if the type is one."""
-    view = type_.mdspan
-    if not (view and view.pointer.element):
-        return None
-    element = f"{view.pointer.element.name:.200}"
-    extents = "".join(f"[{'?' if extent is None else extent}]" for extent in view.extents)
-    if view.layout == "span":
-        return f"a span of {element}{extents}"
-    return f"an mdspan of {element}{extents}, layout_{view.layout}, {view.index.dtype} indices"
 
 
 def _spelled(type_: Type) -> str:

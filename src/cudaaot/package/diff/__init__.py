@@ -9,12 +9,12 @@ from cudaaot.binary.names import param_types
 from cudaaot.contract import Contract
 from cudaaot.image import Image, KernelInfo
 from cudaaot.targets import Target
-from .code_diff import CodeDigests, code_digests
-from .contents import Contents, signature
-from .contract_diff import is_compatible
-from .lookup import Match
-from .names import canonical
-from .type_diff import TypeComparison
+from ..contents import Contents, signature
+from ..lookup import Match
+from ..names import canonical
+from .code import CodeDigests, code_digests
+from .contracts import is_compatible
+from .types import TypeComparison
 
 
 class Constant(NamedTuple):
