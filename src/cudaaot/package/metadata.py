@@ -26,6 +26,7 @@ _SHAPES = ("required_block", "required_cluster")
 _LABELS = ("module", "source", "compiler", "assembler", "ptx_version")
 _TOOL = re.compile(r"(.+) ([1-9][0-9]?)\.([1-9]?[0-9])")
 _MAX_SPLITS = 10_000
+_MAX_CONSTANTS_BYTES = 64 << 20  # of one metadata file, counting a row once for each alias that has it
 _KINDS = get_args(Kind)
 _LAYOUTS = ("span", "right", "left", "stride")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -173,6 +174,9 @@ def check_limits(data: Json) -> None:
     kernels = (kernel for image in data["images"] for kernel in image.get("kernels", ()))
     params = sum(len(data["params"][_count(kernel["params"])]) for kernel in kernels)
     limits.check("the number of parameters", params, layout.MAX_PARAMS)
+    sizes = [len(json_bytes(row)) for row in data.get("constants", ())]
+    used = (n for image in data["images"] for kernel in image.get("kernels", ()) for n in kernel.get("constants", ()))
+    limits.check("the size of the kernels' constants", sum(sizes[_count(n)] for n in used), _MAX_CONSTANTS_BYTES)
 
 
 def _types(rows: list[Json]) -> list[Type]:

@@ -126,6 +126,7 @@ def _qualified(type_: Type, spelling: str) -> Type:
 def _extent(type_: Type, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
     """How deep a type is and how many members it has at all levels, as a package counts them."""
     if id(type_) not in known:
-        parts = [_extent(part, known) for part in (type_.element, *(field.type for field in type_.fields)) if part]
+        of_mdspan = (type_.mdspan.pointer, type_.mdspan.index) if type_.mdspan else ()
+        parts = [_extent(part, known) for part in (type_.element, *(f.type for f in type_.fields), *of_mdspan) if part]
         known[id(type_)] = 1 + max((depth for depth, _ in parts), default=0), 1 + sum(nodes for _, nodes in parts)
     return known[id(type_)]

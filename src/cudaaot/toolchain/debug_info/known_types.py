@@ -120,10 +120,14 @@ def is_library_class(qualified: str, members: Sequence[str]) -> bool:
 
     CUDA's classes are in no namespace. A source with a copy of one has the same members as well.
     """
-    qualified = _INLINE_NAMESPACE.sub("", qualified)
+    qualified = without_inline_namespaces(qualified)
     if qualified not in qualified_names(qualified):
         return False
     return "::" in qualified or list(members) in _CUDA_MEMBERS
+
+
+def without_inline_namespaces(qualified: str) -> str:
+    return _INLINE_NAMESPACE.sub("", qualified)
 
 
 def keeps_fields(name: str) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudaaot.binary.names import param_types, plain_name
-from . import dwarf, known_types
+from . import dwarf, known_types, mdspans
 from .dwarf import DIE, DebugInfo, attribute, name_of
 from .reader import BEYOND, POINTEE, VALUE, Answer, TypeReader
 
@@ -120,9 +120,18 @@ class _Finder:
         self._seen.add((entry.offset, depth, bool(pointers)))
         # Neither `alignas` nor packing need show in a pointee's size or offsets.
         is_open = pointers or entry.tag == dwarf.ENUM or known_types.known_type(name_of(entry))
+        is_mdspan = self.reader.may_be_mdspan(entry)
+        if is_mdspan and depth == VALUE and not dwarf.is_base(owner):
+            if mdspans.is_one(name := spelling.removesuffix(" const")):  # as a kernel's symbol has it
+                self.reader.learn(entry, Answer(name, 0, False, self.reader, entry))
+            else:
+                is_open = True
         if is_open and entry.offset not in self.open:
             self.open[entry.offset] = _questions(layers, spelling)
-        if entry.tag != dwarf.ENUM:
+        if is_mdspan:  # several of whose members have one name
+            for pointer in _pointers_in(entry):
+                self.visit(pointer, f"__cudaaot::__core<{spelling}>::__type::element_type", depth)
+        elif entry.tag != dwarf.ENUM:
             self.visit_members(entry, spelling, depth)
 
     def visit_members(self, record: DIE, spelling: str, depth: int) -> None:
@@ -131,6 +140,15 @@ class _Finder:
                 self.visit(member, spelling, depth)
             else:
                 self.visit(member, f"decltype(__cudaaot::__core<{spelling}>::__type::{name_of(member)})", depth)
+
+
+def _pointers_in(record: DIE) -> Iterator[DIE]:
+    for member in dwarf.members(record):
+        layers = list(dwarf.layers(member))
+        if any(layer.tag in dwarf.POINTERS for layer in layers):
+            yield member
+        elif layers and layers[-1].tag in dwarf.RECORDS:
+            yield from _pointers_in(layers[-1])
 
 
 def _questions(layers: Sequence[DIE], spelling: str) -> list[_Question]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudaaot.signature import DTYPE_SIZES, Field, Kind, Type, untyped
-from . import dwarf, known_types
+from . import dwarf, known_types, mdspans
 from .dwarf import DIE, DebugInfo, attribute, name_of
 
 # How many pointers lead to a type. The first pointee has its fields. Later ones have none, since a list is endless.
@@ -68,6 +68,9 @@ class TypeReader:
         members = [name_of(member) for member in dwarf.members(answer.entry)]
         return known if known_types.is_library_class(answer.qualified_name, members) else None
 
+    def may_be_mdspan(self, entry: DIE) -> bool:
+        return mdspans.may_be_one(name_of(entry), self.debug.file(entry))
+
     def _read(self, entry: DIE, depth: int) -> Type:
         tag, name, size = entry.tag, name_of(entry), attribute(entry, "byte_size")
         if tag == "DW_TAG_base_type":
@@ -112,6 +115,8 @@ class TypeReader:
             record = self._record(entry, depth)
         if known:
             return replace(known, fields=record.fields or self._record(entry, VALUE).fields)
+        if answer and depth == VALUE and self.may_be_mdspan(entry):
+            record = replace(record, mdspan=mdspans.describe(answer.qualified_name, record))
         return replace(record, align=answer.align) if answer and answer.align else record
 
     def _record(self, entry: DIE, depth: int) -> Type:
