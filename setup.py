@@ -10,6 +10,7 @@ launcher = Extension(
     sorted(glob("src/cudaaot/runtime/c/*/*.c")),
     depends=sorted(glob("src/cudaaot/runtime/c/*/*.h")),
     extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-fno-plt"],
+    libraries=["m"],
     optional=True,  # without a C compiler, launches go through Python
 )
 

@@ -30,7 +30,7 @@ def parameters(function):
 
 
 def python_names(name, value):
-    if inspect.isfunction(value):
+    if inspect.isroutine(value):
         yield f"{name}{parameters(value)}"
     elif not inspect.isclass(value):
         yield name
@@ -39,7 +39,8 @@ def python_names(name, value):
     else:
         yield f"{name}{parameters(value) if name in MADE_BY_USERS else ''}"
         fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        for member in sorted({*dir(value), *fields}):
+        inherited = dir(dict) if issubclass(value, dict) else []
+        for member in sorted({*dir(value), *fields} - {*inherited}):
             if not member.startswith("_"):
                 yield from python_names(f"{name}.{member}", getattr(value, member, None))
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from cudaaot.runtime.profiling import stop_profiler as stop_profiler
     from cudaaot.runtime.streams import Stream as Stream
     from cudaaot.runtime.tuning import tune as tune
+    from cudaaot.runtime.values.zeroed import zeroed as zeroed
 
 _HOMES = {
     "builder.build": ("BuildResult", "build"),
@@ -54,6 +55,7 @@ _HOMES = {
     "runtime.streams": ("Stream",),
     "runtime.launch.tensor_maps": ("TensorMap",),
     "runtime.tuning": ("tune",),
+    "runtime.values.zeroed": ("zeroed",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 

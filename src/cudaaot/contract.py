@@ -109,12 +109,12 @@ def members(params: Sequence[Param]) -> Iterator[tuple[str, Type]]:
             path = f"{prefix}.{field.name}" if field.name else prefix
             if field.name and not field.bits:
                 yield path, field.type
-            if field.type.kind == "struct" and not field.type.mdspan:
+            if field.type.kind in ("struct", "vector") and not field.type.mdspan:
                 yield from within(path, field.type.fields)
 
     for param in params:
         yield param.name, param.type
-        if param.type.kind == "struct" and not param.type.mdspan:
+        if param.type.kind in ("struct", "vector") and not param.type.mdspan:
             yield from within(param.name, param.type.fields)
 
 

@@ -1,4 +1,4 @@
-"""The C extension, if it was built. Without it, every launch runs in Python."""
+"""The C extension, if it was built. Without it, each base class goes straight to the method that C falls back on."""
 
 from typing import Any
 
@@ -11,12 +11,28 @@ class _PythonLaunchable:
         self._launch(*arguments, **options)
 
 
+class _PythonEncodable:
+    __slots__ = ()
+    _encode: Any
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        self._encode(*arguments, **options)
+
+
+class _PythonFinder:
+    _find: Any
+
+    def kernel(self, name: str, /, **variant: object) -> Any:
+        return self._find(name, **variant)
+
+
 try:
     from . import _launcher as native
-    from ._launcher import Launchable
+    from ._launcher import Encodable, Finder, Launchable
 except ImportError:
-    native, Launchable = None, _PythonLaunchable  # type: ignore[assignment, misc]
+    native = None  # type: ignore[assignment]
+    Encodable, Finder, Launchable = _PythonEncodable, _PythonFinder, _PythonLaunchable  # type: ignore[assignment, misc]
 
 available = native is not None
 
-__all__ = ["Launchable", "available", "native"]
+__all__ = ["Encodable", "Finder", "Launchable", "available", "native"]

@@ -2,6 +2,8 @@
 
 import ctypes
 import threading
+import weakref
+from collections.abc import Callable
 from functools import partial
 
 from cudaaot import driver
@@ -11,8 +13,8 @@ from .core.captures import Capture
 from .core.lifetime import Resource
 from .core.scopes import Scope, as_exit, entry
 from .core.stream_refs import StreamLike, StreamRef
-from .launch import fast_path, loaded_kernel
-from .launch.config import Extent, configure, set_shape
+from .launch import loaded_kernel
+from .launch.config import Extent, LaunchConfig, set_shape
 from .launch.packed import PackedLaunch
 from .memory import torch_tensors
 from .memory.torch_tensors import TensorAlias
@@ -28,12 +30,13 @@ class Graph(lifetime.Closable):
         self._ready: tuple[Resource, Capture] | None = None
         self._not_ready: tuple[type[Exception], str] = (StateError, "the Graph is ready only after its with block")
         self._lock = threading.RLock()  # the driver's graph objects are not thread-safe
+        self._unregister: Callable[[], object] = lambda: None  # also runs if an interrupt skips the capture's end
         self._aliases: tuple[TensorAlias, ...] | None = None  # of its tensors, gathered at a replay
 
     @property
     def launches(self) -> tuple[str, ...]:
         """The names of the kernels that cudaaot launched in the capture, in order. `update` counts these."""
-        return tuple(launch.kernel.name for _, launch in self._parts()[1].launches)
+        return tuple(launch.kernel.name for launch in self._parts()[1].launches)
 
     def launch(self, *, stream: StreamLike) -> None:
         """Queue one replay."""
@@ -44,7 +47,7 @@ class Graph(lifetime.Closable):
         with self._lock:
             self._check_tensors(capture)
             if ref.key not in executable.users:
-                launched = [resource for _, launch in capture.launches for resource in launch.resources]
+                launched = [resource for launch in capture.launches for resource in launch.resources]
                 for resource in {executable, *capture.resources, *launched}:
                     resource.record_use(ref)
             if ref.handle > stream_refs.PER_THREAD:  # a real stream brings its own context
@@ -68,16 +71,16 @@ class Graph(lifetime.Closable):
             count = len(capture.launches)
             if not isinstance(index, int) or not -count <= index < count:
                 raise BoundsError(f"the graph has {count} launches, numbered from 0, but got {show(index)}")
-            node, earlier = capture.launches[index]
-            kernel, kept = earlier.kernel, earlier.config
+            earlier = capture.launches[index]
+            kernel, kept = earlier.kernel, LaunchConfig(*earlier.config)
             given = {"grid": grid, "block": block, "shared_bytes": shared_bytes}
-            config = configure(kernel, **kept._asdict() | {key: new for key, new in given.items() if new is not None})
-            if config.is_empty or kept.is_empty:
-                raise ArgumentError(f"{kernel.name}: an empty grid is no part of a graph; capture it again")
-            launch = PackedLaunch(kernel, config, arguments, None)
-            _set_node(executable.handle, node, launch)
-            capture.launches[index] = (node, launch)
-            if launch.aliases or earlier.aliases:
+            options = {key: value for key, value in kept._asdict().items() if not kernel.sets(key)}
+            options |= {key: value for key, value in given.items() if value is not None}
+            launch = PackedLaunch(kernel, options, arguments, None)
+            _require_same_node(kernel.name, kept, launch.config)
+            _set_node(executable.handle, earlier.node, launch)
+            capture.launches[index] = launch.captured(earlier.node)
+            if launch.owners or earlier.owners:
                 self._aliases = None
             users = list(executable.users.values())
             for resource in launch.resources:
@@ -88,9 +91,9 @@ class Graph(lifetime.Closable):
 
     def _check_tensors(self, capture: Capture) -> None:
         if self._aliases is None:
-            launched = [alias for _, launch in capture.launches for alias in launch.aliases]
-            self._aliases = (*launched, *torch_tensors.aliases_among(capture.objects))
-        if self._aliases and not fast_path.are_unmoved(self._aliases):
+            owners = [owner for launch in capture.launches for owner in launch.owners]
+            self._aliases = torch_tensors.aliases_among([*owners, *capture.objects])
+        if self._aliases and not torch_tensors.are_unmoved(self._aliases):
             torch_tensors.require_unmoved(self._aliases, "the graph", "the capture", "capture it again, or update it")
 
     def _parts(self) -> tuple[Resource, Capture]:
@@ -110,8 +113,9 @@ class Capturing(Scope):
     def __init__(self, stream: StreamRef, mode: str) -> None:
         if mode not in _MODES:
             raise ArgumentError(f'mode needs "global", "thread_local" or "relaxed", but got {show(mode)}')
-        self._stream, self._graph, self._capture = stream, Graph(), Capture(ours=True)
+        self._stream, self._graph, self._capture = stream, Graph(), Capture()
         self._entered = False
+        self._graph._unregister = weakref.finalize(self._graph, captures.unregister, self._capture)
         nodes = ctypes.c_void_p()
         finish = partial(_instantiate, self._graph, self._capture, stream.device, nodes)
         end = as_exit("cuStreamEndCapture", 10000, stream.handle, ctypes.byref(nodes), then=finish)
@@ -134,6 +138,7 @@ def _instantiate(
     graph._not_ready = (StateError, "the Graph's capture failed")
     nodes = Resource(device, handle.value or 0, "cuGraphDestroy") if status == driver.SUCCESS else None
     lifetime.end_capture(graph)
+    graph._unregister()
     if raised:
         return
     if nodes is None:
@@ -142,6 +147,18 @@ def _instantiate(
         executable = int(driver.call("cuGraphInstantiate", nodes.handle, 0))
     graph._ready = (Resource(device, executable, "cuGraphExecDestroy", kept=(nodes, capture)), capture)
     lifetime.collect(thorough=False)
+
+
+def _require_same_node(kernel: str, captured: LaunchConfig, new: LaunchConfig) -> None:
+    """CUDA updates only a node's grid, block, shared memory and parameters."""
+    if captured.is_empty or new.is_empty:
+        raise ArgumentError(f"{kernel}: an empty grid is no part of a graph; capture it again")
+    for keyword in ("cluster", "cooperative", "dependent"):
+        if (was := getattr(captured, keyword)) != (now := getattr(new, keyword)):
+            raise ArgumentError(
+                f"{kernel}: its contract gives {keyword}={now} for these arguments, but the graph has {was}; "
+                "capture it again"
+            )
 
 
 def _set_node(executable: int, node: int, launch: PackedLaunch) -> None:

@@ -1,19 +1,19 @@
-"""Kernels, and bound launches."""
+"""Kernels, choices of kernels, and bound launches."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from cudaaot import driver
-from cudaaot.errors import ArgumentError
+from cudaaot.errors import ArgumentError, NoImageError, StateError
 from cudaaot.image import with_variant
 from cudaaot.package.lookup import Match
 from . import extension, kernel_info
 from .core import captures, contexts, stream_refs
 from .core.devices import Device, index_of
 from .core.stream_refs import StreamLike, StreamRef
-from .launch import fast_path, loaded_kernel
-from .launch.arguments import device_among
-from .launch.config import Extent, LaunchConfig, configure
+from .launch import fast_path, loaded_kernel, origins
+from .launch.config import Extent, LaunchConfig
 from .launch.loaded_images import LoadedImages
 from .launch.loaded_kernel import LoadedKernel
 from .launch.packed import PackedLaunch
@@ -42,6 +42,16 @@ class Kernel(extension.Launchable):
         """Its matrix values, as text."""
         return dict(self._match.variant)
 
+    @property
+    def constants(self) -> dict[str, int]:
+        """The values of its module's `constants`, if they are the same for every target. This touches no GPU."""
+        first, *others = (dict(self._match.alias_in(*holder).constants) for holder in self._match.holders)
+        if differing := [name for other in others for name in {**first, **other} if first.get(name) != other.get(name)]:
+            raise StateError(
+                f"{self.name}: the constant {differing[0]} differs between targets; use kernel.info(device).constants"
+            )
+        return first
+
     def __repr__(self) -> str:
         return f"<cudaaot.Kernel {with_variant(self.name, self._match.variant)}>"
 
@@ -59,28 +69,29 @@ class Kernel(extension.Launchable):
             self,
             /,
             *arguments: object,
-            grid: Extent,
-            block: Extent,
-            stream: StreamLike,
-            shared_bytes: int = 0,
+            grid: Extent | None = None,
+            block: Extent | None = None,
+            stream: StreamLike | Literal["current"],
+            shared_bytes: int | None = None,
             cluster: Extent | None = None,
-            cooperative: bool = False,
-            dependent: bool = False,
+            cooperative: bool | None = None,
+            dependent: bool | None = None,
         ) -> None: ...
 
     def bind(
         self,
         /,
         *arguments: object,
-        grid: Extent,
-        block: Extent,
-        shared_bytes: int = 0,
+        grid: Extent | None = None,
+        block: Extent | None = None,
+        shared_bytes: int | None = None,
         cluster: Extent | None = None,
-        cooperative: bool = False,
-        dependent: bool = False,
+        cooperative: bool | None = None,
+        dependent: bool | None = None,
     ) -> "BoundLaunch":
         """Check and pack a launch once, to run it any number of times with `bound(stream=...)`."""
-        return BoundLaunch(self, arguments, (grid, block, shared_bytes, cluster, cooperative, dependent))
+        options = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "cluster": cluster}
+        return BoundLaunch(self, arguments, {**options, "cooperative": cooperative, "dependent": dependent})
 
     def info(self, device: int | Device = 0) -> kernel_info.Info:
         """The target, signature and limits of the image that this device gets."""
@@ -110,11 +121,17 @@ class Kernel(extension.Launchable):
         with self._images.lock:
             library, image, info = self._images.load(self.name, self._match.holders, device)
             counts_clusters = self._images.blocks_are_clusters(image, info)
-            loaded = self._loaded[device] = loaded_kernel.load(self.name, info, library, device, counts_clusters)
+            alias = self._match.alias_in(image, info)
+            loaded = self._loaded[device] = loaded_kernel.load(self.name, info, alias, library, device, counts_clusters)
             fast_path.connect(Stream)
             if path := fast_path.for_kernel(loaded):
                 self._fast_paths[device] = path
         return loaded
+
+    def _pack(
+        self, device: int, options: Mapping[str, object], arguments: Sequence[object], stream: StreamRef | None
+    ) -> PackedLaunch:
+        return PackedLaunch(self._load(device), options, arguments, stream)
 
     @untraced
     def _launch(self, /, *arguments: object, stream: object = None, **options: object) -> None:
@@ -124,14 +141,11 @@ class Kernel(extension.Launchable):
                 f"{self.name}: {unknown[0]} is no launch keyword. Kernel arguments are positional, and the "
                 "keywords are grid, block, stream, shared_bytes, cluster, cooperative and dependent"
             )
-        ref = _resolve(self.name, stream, lambda: _device_for(arguments))
-        loaded = self._load(ref.device)
-        config = configure(loaded, **options)
+        ref = _resolve(self.name, stream, arguments, lambda: origins.makers_of(arguments))
         with contexts.current(ref.device):
             capture = captures.capture_on(ref, self.name)
-            launch = PackedLaunch(loaded, config, arguments, None if capture else ref)
-            launch.submit(ref, capture)
-        fast_path.register_types(launch)
+            self._pack(ref.device, options, arguments, None if capture else ref).submit(ref, capture)
+        fast_path.register_numpy()
 
     def _fail(self, status: int, call: str) -> NoReturn:
         """The C launcher calls this when the driver returns an error."""
@@ -142,14 +156,71 @@ class Kernel(extension.Launchable):
         self._loaded.clear()
 
 
+class Choice(Kernel):
+    """Kernels of one name. Each launch takes the first that accepts it."""
+
+    def __init__(self, images: LoadedImages, kernels: Sequence[Kernel]) -> None:
+        first = kernels[0]._match
+        shared = tuple(pair for pair in first.variant if all(pair in kernel._match.variant for kernel in kernels))
+        super().__init__(images, Match(first.name, shared, ()))
+        self._kernels = kernels
+        self._fitting: dict[int, list[Kernel]] = {}  # by device
+
+    @property
+    def constants(self) -> dict[str, int]:
+        """Those on which all its kernels agree."""
+        first, *others = (kernel.constants for kernel in self._kernels)
+        return {name: value for name, value in first.items() if all(each.get(name) == value for each in others)}
+
+    def __repr__(self) -> str:
+        variants = (with_variant(kernel.name, kernel._match.variant) for kernel in self._kernels)
+        return f"<cudaaot.Kernel {' or '.join(variants)}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Choice, (self._images, self._kernels)
+
+    def _load(self, device: int) -> NoReturn:
+        raise StateError(f"{self.name} is a choice of {len(self._kernels)} kernels here; look one up to ask about it")
+
+    def _pack(
+        self, device: int, options: Mapping[str, object], arguments: Sequence[object], stream: StreamRef | None
+    ) -> PackedLaunch:
+        *earlier, last = self._fitting.get(device) or self._load_all(device)
+        for kernel in earlier:
+            with suppress(ArgumentError):
+                return kernel._pack(device, options, arguments, stream)
+        return last._pack(device, options, arguments, stream)
+
+    def _load_all(self, device: int) -> list[Kernel]:
+        """Those that have an image for the device."""
+        fitting = []
+        with self._images.lock:
+            for kernel in self._kernels:
+                try:
+                    kernel._load(device)
+                    fitting.append(kernel)
+                except NoImageError:
+                    if not fitting and kernel is self._kernels[-1]:
+                        raise
+            self._fitting[device] = fitting
+            if path := fast_path.for_choice([kernel._fast_paths.get(device) for kernel in fitting]):
+                self._fast_paths[device] = path
+        return fitting
+
+    def _release(self) -> None:
+        super()._release()
+        self._fitting.clear()
+
+
 class BoundLaunch(extension.Launchable):
     """A launch that lacks only its stream. It keeps its kernel and its arrays alive, also if they are closed."""
 
-    def __init__(self, kernel: Kernel, arguments: tuple[object, ...], options: tuple[object, ...]) -> None:
+    def __init__(self, kernel: Kernel, arguments: tuple[object, ...], options: Mapping[str, object]) -> None:
         self._kernel, self._arguments, self._options = kernel, arguments, options
+        self._makers = origins.makers_of(arguments)
         self._launches: dict[int, PackedLaunch] = {}
         self._fast_paths = {}
-        self._on(_device_for(arguments))
+        self._on(origins.default_device(arguments))
 
     def __repr__(self) -> str:
         return f"<cudaaot.BoundLaunch of {self._kernel.name}>"
@@ -161,14 +232,13 @@ class BoundLaunch(extension.Launchable):
 
     if TYPE_CHECKING:
 
-        def __call__(self, *, stream: StreamLike) -> None: ...  # type: ignore[override]
+        def __call__(self, *, stream: StreamLike | Literal["current"]) -> None: ...  # type: ignore[override]
 
     def _on(self, device: int) -> PackedLaunch:
         if device not in self._launches:
-            loaded = self._kernel._load(device)
-            launch = PackedLaunch(loaded, configure(loaded, *self._options), self._arguments, None)
-            self._launches[device] = launch
-            if path := fast_path.for_launch(launch):
+            launch = self._launches[device] = self._kernel._pack(device, self._options, self._arguments, None)
+            library, its_device = next(iter(self._makers.values())) if len(self._makers) == 1 else (None, None)
+            if path := fast_path.for_launch(launch, library if its_device == device else None):
                 self._fast_paths[device] = path
         return self._launches[device]
 
@@ -178,7 +248,7 @@ class BoundLaunch(extension.Launchable):
             raise ArgumentError(
                 f"{self._kernel.name}: a bound launch takes only stream=; bind again to change the rest"
             )
-        ref = _resolve(self._kernel.name, stream, lambda: _device_for(self._arguments))
+        ref = _resolve(self._kernel.name, stream, self._arguments, lambda: self._makers)
         launch = self._on(ref.device)
         torch_tensors.require_unmoved(launch.aliases, self._kernel.name, "bind", "bind again")
         with contexts.current(ref.device):
@@ -188,13 +258,12 @@ class BoundLaunch(extension.Launchable):
         self._kernel._fail(status, call)
 
 
-def _resolve(kernel: str, stream: object, default_device: Callable[[], int]) -> StreamRef:
+def _resolve(
+    kernel: str, stream: object, arguments: Sequence[object], makers: Callable[[], origins.Makers]
+) -> StreamRef:
     try:
-        return stream_refs.resolve(stream, default_device)
+        if origins.is_current(stream):
+            return origins.current_stream(makers())
+        return stream_refs.resolve(stream, lambda: origins.default_device(arguments))
     except ArgumentError as error:
         raise ArgumentError(f"{kernel}: {error}") from None
-
-
-def _device_for(arguments: Sequence[object]) -> int:
-    device = device_among(arguments)
-    return contexts.current_device() if device is None else device

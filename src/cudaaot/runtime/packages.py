@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cudaaot import driver
 from cudaaot.errors import ArgumentError, NoImageError, PackageError
@@ -12,14 +12,15 @@ from cudaaot.image import Image, Variable, by_origin, variant_text
 from cudaaot.package import lookup
 from cudaaot.package.bare import open_package
 from cudaaot.package.reader import PackageFile
+from . import extension
 from .core import contexts, lifetime
 from .core.devices import Device, index_of
 from .core.lifetime import Resource
-from .kernels import Kernel
+from .kernels import Choice, Kernel
 from .launch.loaded_images import LoadedImages
 from .memory import array_refs
 from .memory.buffers import Buffer
-from .values import dtypes
+from .values import dtypes, variants
 from .values.dtypes import BY_NAME
 from .values.refusals import show
 
@@ -30,7 +31,7 @@ class Readable(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
-class Package(lifetime.Closable):
+class Package(lifetime.Closable, extension.Finder):
     """Kernels and variables. Each image goes to the driver when something in it is first used."""
 
     def __init__(self, file: PackageFile, log: str = "") -> None:
@@ -38,6 +39,7 @@ class Package(lifetime.Closable):
             raise ArgumentError("a Package is not made directly; open one with cudaaot.load")
         self._name, self._version, self._log = file.name, file.version, log
         self._images = LoadedImages(file)
+        self._found = {}  # by the objects that a lookup was given, for C
         self._by_query: dict[object, Kernel] = {}
         self._by_identity: dict[object, Kernel] = {}
 
@@ -57,23 +59,30 @@ class Package(lifetime.Closable):
     def __repr__(self) -> str:
         return f"<cudaaot.Package {self.name}{f' {self.version}' if self.version else ''}>"
 
-    def kernel(self, name: str, /, **variant: object) -> Kernel:
-        """Find a kernel by its C++ name and its matrix values. This touches no GPU."""
+    if TYPE_CHECKING:  # the base class does this, in C where `_find` has answered before
+
+        def kernel(self, name: str, /, **variant: object) -> Kernel: ...
+
+    def _find(self, name: str, /, **variant: object) -> Kernel:
         file = self._file_for(name)
-        query = (name, *((key, variant_text(value)) for key, value in variant.items()))
+        query = (name, *((key, type(value), variant_text(value)) for key, value in variant.items()))
         if query not in self._by_query:
-            self._by_query[query] = self._kernel(lookup.find_kernel(file, name, variant))
+            kernels = list(dict.fromkeys(map(self._kernel, variants.find_choices(file, name, variant))))
+            self._by_query[query] = kernels[0] if len(kernels) == 1 else Choice(self._images, kernels)
         return self._by_query[query]
+
+    _find.__qualname__ = "Package.kernel"  # for Python's own message about a wrong call
 
     def kernels(self, name: str | None = None, /, **variant: object) -> list[Kernel]:
         """Every kernel, or every overload and variant of one name that has these matrix values."""
         if name is None and not variant:
             return [self._kernel(match) for match in lookup.all_kernels(self._images.file)]
-        return [self._kernel(match) for match in lookup.find_kernels(self._file_for(name), str(name), variant)]
+        matches = lookup.find_kernels(self._file_for(name), str(name), variant, variants.dtypes_among(variant))
+        return list(map(self._kernel, matches))
 
     def variable(self, name: str, /, device: int | Device = 0, **variant: object) -> Buffer:
         """A device's copy of a variable, to read with `stream.download` and write with `stream.copy` or `fill`."""
-        holders = lookup.find_variable(self._file_for(name), name, variant)
+        holders = lookup.find_variable(self._file_for(name), name, variant, variants.dtypes_among(variant))
         index = index_of(device)
         with self._images.lock:
             library, _, variable = self._images.load(name, holders, index)
@@ -124,6 +133,7 @@ class Package(lifetime.Closable):
 
     def _release(self) -> None:
         self._images.close()
+        self._found.clear()
 
 
 def load(source: str | os.PathLike[str] | bytes | bytearray | memoryview | Readable) -> Package:

@@ -3,13 +3,6 @@
 
 #include "core.h"
 
-static int capturing;
-
-static int is_capturing(void *stream, int *state) {
-    *state = capturing && stream;
-    return 0;
-}
-
 static int launch_kernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                          unsigned shared_bytes, void *stream, void **parameters, void **extra) {
     printf("%s<<<(%u, %u, %u), (%u, %u, %u), %u, %p>>>(%g, %p, %d)\n", (const char *)function, gx, gy, gz, bx, by, bz,
@@ -18,22 +11,20 @@ static int launch_kernel(void *function, unsigned gx, unsigned gy, unsigned gz, 
 }
 
 static void try_launch(const char *label, DLTensor x, int64_t n, unsigned threads) {
-    static const Driver driver = {.cuLaunchKernel = launch_kernel, .cuStreamIsCapturing = is_capturing};
+    static const Driver driver = {.cuLaunchKernel = launch_kernel};
     static const LaunchLimits limits = {.max_grid = {9, 9, 9}, .max_block = {1024, 1024, 64}, .max_threads = 256};
-    Parameter parameters[] = {
-        {.kind = KIND_REAL, .size = 4},
-        {.kind = KIND_POINTER, .size = 8, .align = 4, .written = 1, .dtypes = {DLPACK_FLOAT << 8 | 32, -1, -1}},
-        {.kind = KIND_INTEGER, .size = 4, .min = INT32_MIN, .max = INT32_MAX},
-    };
-    if (!assign_offsets(parameters, 3)) return;
-    _Alignas(PARAMETER_ALIGN) char data[24];
-    void *packed[] = {data + parameters[0].offset, data + parameters[1].offset, data + parameters[2].offset};
+    static const Member real = {.kind = KIND_REAL, .size = 4};
+    static const Member integer = {.kind = KIND_INTEGER, .size = 4, .min = INT32_MIN, .max = INT32_MAX};
+    static const Pointee floats = {.align = 4, .written = true, .dtypes = {DLPACK_FLOAT << 8 | 32}};
+    float a;
+    int count;
     LaunchConfig config = {.grid = {4, 1, 1}, .block = {threads, 1, 1}};
     ArrayRef array = {.writable = true};
+    void *packed[] = {&a, &array.address, &count};
     Status status;
     printf("%s: ", label);
-    if (!(config_fits(&config, &limits) && pack_real(&parameters[0], 2.5, packed[0]) && read_tensor(&x, 0, &array) &&
-          pack_array(&parameters[1], &array, packed[1]) && pack_integer(&parameters[2], n, n < 0, packed[2]) &&
+    if (!(config_fits(&config, &limits) && pack_real(&real, 2.5, packed[0]) && read_tensor(&x, 0, &array) &&
+          takes_array(&floats, &array) && pack_integer(&integer, n, n < 0, packed[2]) &&
           launch(&driver, &(Destination){.function = "saxpy"}, &config, &(Stream){.handle = 0x50}, packed, &status)))
         puts("declined");
 }
@@ -49,6 +40,4 @@ int main(void) {
     try_launch("too large for int", floats, 1LL << 31, 256);
     try_launch("too many threads", floats, 8, 257);
     try_launch("no threads", floats, 8, 0);
-    capturing = 1;
-    try_launch("capturing", floats, 8, 256);
 }

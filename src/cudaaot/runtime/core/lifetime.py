@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from cudaaot import driver
 from cudaaot.errors import ArgumentError, ClosedError, ContextLostError, DriverError
@@ -24,10 +24,10 @@ C = TypeVar("C", bound="Closable")
 POOL_FREE = "cuMemFreeAsync"
 
 _NEVER_WAIT = (POOL_FREE, "cuStreamDestroy", "cuEventDestroy")  # the other frees may wait for the whole device
-_MAX_USERS = 64
+MAX_USERS = 64
 _MAX_BUSY_CHECKS = 4
 
-_pending: deque["_PendingFree"] = deque()
+pending: deque["Pending"] = deque()
 _captures: dict[object, StreamRef] = {}  # ours
 # Held while querying or recording on a stream, so that no capture of ours begins between the check and the call.
 _capture_lock = threading.RLock()
@@ -48,13 +48,13 @@ class Resource:
         self.latest = user  # one of them, which spares the C launcher a lookup
         self.consumers: dict[int, StreamRef] = {}  # the streams of libraries that it was exported to
         # Unlike __del__, this keeps the streams reachable, so a garbage cycle cannot destroy them first.
-        pending = _PendingFree(device, handle, free, kept, (self.users, self.consumers))
-        weakref.finalize(self, _finalize, pending).atexit = False
+        later = _PendingFree(device, handle, free, kept, (self.users, self.consumers))
+        weakref.finalize(self, _finalize, later).atexit = False
 
     def record_use(self, stream: StreamRef) -> None:
         """Call this before queueing work that uses the resource."""
         if stream.key not in self.users:
-            if len(self.users) >= _MAX_USERS:
+            if len(self.users) >= MAX_USERS:
                 self._forget_streams()
             self.users[stream.key] = stream
         self.latest = stream
@@ -64,7 +64,7 @@ class Resource:
         self.record_use(stream_refs.resolve(stream, lambda: device))
 
     def record_export(self, stream: StreamRef) -> None:
-        if not stream.handle_is_stable or len(self.consumers) >= _MAX_USERS:
+        if not stream.handle_is_stable or len(self.consumers) >= MAX_USERS:
             stream = StreamRef(stream.device, ANY_STREAM)
         self.consumers[stream.key] = stream
 
@@ -105,6 +105,16 @@ class Closable:
         return part
 
 
+class Pending(Protocol):
+    """What `collect` waits for."""
+
+    def advance(self, wait: bool) -> bool:
+        """Take the next step, and say whether the GPU has now finished with it."""
+
+    def release(self) -> None:
+        """Drop all that it keeps alive."""
+
+
 @dataclass(eq=False)
 class _PendingFree:
     """A free, or the release of `kept`, that waits for the work on some streams."""
@@ -114,7 +124,6 @@ class _PendingFree:
     free: str
     kept: object
     users: tuple[dict[int, StreamRef], ...] = ()
-    is_ready: Callable[[], bool] | None = None
     events: list[int] = field(default_factory=list)
 
     def streams(self) -> list[StreamRef]:
@@ -134,9 +143,6 @@ class _PendingFree:
         return True
 
     def advance(self, wait: bool) -> bool:
-        """Take the next step, and say whether it is now freed."""
-        if self.is_ready and not self.is_ready():
-            return False
         with _capture_lock:
             if _captures:
                 return False
@@ -157,6 +163,9 @@ class _PendingFree:
             elif self.free:
                 self._free()
         return True
+
+    def release(self) -> None:
+        self.kept, self.users = None, ()
 
     def _free(self, *arguments: int) -> None:
         function, self.free = self.free, ""  # once only, even if it fails
@@ -180,37 +189,33 @@ class _PendingFree:
 def hold(kept: object, *users: StreamRef) -> None:
     """Keep an object until the work now on these streams has finished."""
     if users:
-        _pending.append(_PendingFree(users[0].device, 0, "", kept, ({stream.key: stream for stream in users},)))
-
-
-def hold_until(kept: object, device: int, is_ready: Callable[[], bool]) -> None:
-    _pending.append(_PendingFree(device, 0, "", kept, is_ready=is_ready))
+        pending.append(_PendingFree(users[0].device, 0, "", kept, ({stream.key: stream for stream in users},)))
 
 
 def collect(*, thorough: bool = True, wait: bool = False) -> None:
     """Free what the GPU has finished with. Unless `thorough`, take constant time however much is pending."""
-    if not _pending or not driver.usable() or (_captures and (not thorough or _any_capture_is_open())):
+    if not pending or not driver.usable() or (_captures and (not thorough or _any_capture_is_open())):
         return
-    busy: list[_PendingFree] = []
+    busy: list[Pending] = []
     try:
         with contexts.relaxed():
             while thorough or len(busy) < _MAX_BUSY_CHECKS:
                 try:
-                    pending = _pending.popleft()
+                    first = pending.popleft()
                 except IndexError:
                     break
-                busy.append(pending)
+                busy.append(first)
                 try:
-                    if not pending.advance(wait):
+                    if not first.advance(wait):
                         continue
                 except ContextLostError:
                     pass  # nothing runs any more, and the caller's own call will say so
                 except DriverError:
                     continue  # it may still be in use, so try again later
                 busy.pop()
-                pending.kept, pending.users = None, ()  # which may add to what is pending
+                first.release()  # which may add to what is pending
     finally:
-        _pending.extend(busy)
+        pending.extend(busy)
 
 
 def begin_capture(key: object, stream: StreamRef, begin: Callable[[], object]) -> None:
@@ -233,16 +238,16 @@ def _any_capture_is_open() -> bool:
         return bool(_captures)
 
 
-def _finalize(pending: _PendingFree) -> None:
-    if pending.free in _NEVER_WAIT and driver.usable():
+def _finalize(free: _PendingFree) -> None:
+    if free.free in _NEVER_WAIT and driver.usable():
         acquired: list[bool] = []
         try:
             acquired.extend(map(_capture_lock.acquire, [False]))  # in one step: see scopes.py
             if acquired[0] and not _captures:
                 with suppress(DriverError), contexts.relaxed():
-                    if pending.free_at_once():
+                    if free.free_at_once():
                         return
         finally:
             if acquired == [True]:
                 _capture_lock.release()
-    _pending.append(pending)
+    pending.append(free)

@@ -91,8 +91,10 @@ def _handle_of(stream: Any) -> int:
     if stream is None:
         raise ArgumentError(
             "stream= is required; pass a cudaaot.Stream, another library's stream such as "
-            "torch.cuda.current_stream(), or 0 for the default stream"
+            'torch.cuda.current_stream(), "current" for that of a launch\'s arrays, or 0 for the default stream'
         )
+    if isinstance(stream, str) and stream == "current":
+        raise ArgumentError('stream="current" is only for launches, whose arrays tell the library; pass the stream')
     handle = stream
     if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
         answer = protocol() if callable(protocol) else protocol  # the protocol's first draft had an attribute

@@ -2,26 +2,27 @@
 
 import ctypes
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cudaaot.errors import ArgumentError, ClosedError, abridged
+from cudaaot.contract import ArrayRule
+from cudaaot.errors import ArgumentError, ClosedError
 from cudaaot.image import KernelInfo
-from cudaaot.signature import Field, Type, stands_for_first_member
+from cudaaot.signature import Field, Type
 from ..core.lifetime import Resource
 from ..core.stream_refs import StreamRef
-from ..memory import array_refs, dlpack, foreign
+from ..memory import array_refs, foreign
 from ..memory.array_refs import ArrayRef, View
 from ..values import pointees, scalars
+from ..values.dtypes import DType
 from ..values.pointees import Pointee
 from ..values.refusals import Refusal, show
+from . import mdspans, structs, tensor_maps
+from .members import Members, Passed, field_path, under_rule
 from .tensor_maps import DeclaredMap, TensorMap
 
-_CTYPES_AGGREGATES = (ctypes.Structure, ctypes.Union, ctypes.Array)
-_MAX_NAMES_SHOWN = 100
 _NO_VIEW = array_refs.view(None)._parts
 _CUPY_OBJECTS = {"TextureObject": "cudaSurfaceObject_t", "SurfaceObject": "cudaTextureObject_t"}  # and what each is not
-_REAL_AND_IMAGINARY = (("re", "im"), ("real", "imag"), ("x", "y"), ("r", "i"))
 _FLOAT_OF_SIZE = {4: "float32", 8: "float64"}
 
 
@@ -31,13 +32,13 @@ class Packer:
     With a `stream`, producers are asked to make their arrays ready for it.
     """
 
-    def __init__(self, device: int, stream: StreamRef | None = None) -> None:
-        self.device, self.stream = device, stream
+    def __init__(self, device: int, stream: StreamRef | None = None, members: Members | None = None) -> None:
+        self.device, self.stream, self.members = device, stream, members
         self.resources: list[Resource] = []
         self.owners: list[object] = []
-        self.array_types: dict[type, int] = {}  # the `exchange_api` of those that C can read
+        self.passed = Passed()
 
-    def arguments(self, kernel: str, info: KernelInfo, values: Sequence[object]) -> list[bytes]:
+    def arguments(self, kernel: str, info: KernelInfo, values: Sequence[object]) -> list[bytearray]:
         params = info.params
         if len(values) != len(params):
             missing = (
@@ -45,18 +46,28 @@ class Packer:
             )
             takes = f"{len(params)} argument{'' if len(params) == 1 else 's'} ({', '.join(map(str, params))})"
             raise ArgumentError(f"{kernel} takes {takes}, but got {len(values)}{missing}")
-        packed: list[bytes] = []
+        packed: list[bytearray] = []
         try:
             for param, value in zip(params, values, strict=True):
                 # The driver reads the parameter's whole size, whatever a package says of its type.
-                packed.append(self.pack(param.type, value).ljust(param.size, b"\0"))
+                packed.append(bytearray(self.pack(param.type, value, param.name).ljust(param.size, b"\0")))
         except Refusal as refusal:
             raise refusal.as_error(f"{kernel}: argument {len(packed) + 1} ({param})") from None
         except ClosedError as error:
             raise ClosedError(f"{kernel}: argument {len(packed) + 1} ({param}): {error}") from None
         return packed
 
-    def pack(self, type_: Type, value: Any) -> bytes:
+    def pack(self, type_: Type, value: Any, path: str = "") -> bytes:
+        """`path` is what a contract would call the value."""
+        if members := self.members:
+            if rule := members.rules.get(path):
+                return self._under_rule(type_, value, rule)
+            if path in members.sources and value is ...:
+                return bytes(type_.size)
+            if path in members.integers:
+                self.passed.integers.add(path)
+        if value is ...:
+            raise Refusal("a value", "...", "that stands only for an integer which a contract takes from an array")
         kind = type_.kind
         if kind == "scalar" and (not type_.fields or isinstance(scalars.plain(value), int | float | complex)):
             return scalars.encode(type_.dtype or "", self._handle(type_, value))
@@ -65,14 +76,37 @@ class Packer:
         if kind == "enum":
             return _enum(type_, value)
         if isinstance(value, bytes | bytearray):
-            return _raw(type_, bytes(value))
-        if kind in ("vector", "array"):
+            return self._whole(type_, bytes(value), path)
+        if kind in ("vector", "array") and not self._is_opened(path):
             return self._elements(type_, value)
-        if kind in ("struct", "union", "scalar"):
-            return self._members(type_, value)
+        if type_.mdspan and not isinstance(value, tuple | list) and structs.by_name(value) is None:
+            return self._mdspan(type_, value)
+        if kind in ("struct", "union", "scalar", "vector"):
+            return self._members(type_, value, path)
         if kind == "tensor_map" or isinstance(value, TensorMap):
             return self._tensor_map(type_, value)
         return self._opaque(type_, value)
+
+    def _under_rule(self, type_: Type, value: Any, rule: ArrayRule) -> bytes:
+        if value is None and rule.optional:
+            return bytes(type_.size)
+        if isinstance(value, ctypes._Pointer) or isinstance(scalars.plain(value), int | float | bytes | None):
+            needs = "an array or None" if rule.optional else "an array"
+            raise Refusal(needs, show(scalars.plain(value)), "its contract can check nothing else")
+        if type_.mdspan:
+            return self._mdspan(type_, value, rule)
+        if type_.kind == "tensor_map" or rule.box is not None:
+            return self._tensor_map(type_, value, rule)
+        return self._pointer(pointees.pointee_of(type_) if type_.kind == "pointer" else pointees.UNKNOWN, value, rule)
+
+    def _is_opened(self, path: str) -> bool:
+        """Whether the contract names a field of it."""
+        return self.members is not None and path in self.members.structs
+
+    def _whole(self, type_: Type, data: bytes, path: str) -> bytes:
+        if self._is_opened(path):
+            raise Refusal(structs.forms(type_), "its bytes", "its contract checks its fields")
+        return _raw(type_, data)
 
     def _handle(self, type_: Type, value: Any) -> Any:
         """The number of a texture or surface object of CuPy's. Any other value is itself."""
@@ -86,7 +120,7 @@ class Packer:
                 return value.ptr
         return value
 
-    def _pointer(self, pointee: Pointee, value: Any) -> bytes:
+    def _pointer(self, pointee: Pointee, value: Any, rule: ArrayRule | None = None) -> bytes:
         if isinstance(value, ctypes._Pointer):
             value = ctypes.cast(value, ctypes.c_void_p)
         number = scalars.plain(value)
@@ -94,24 +128,33 @@ class Packer:
             return bytes(8)
         if isinstance(number, int) and not isinstance(number, bool):
             return scalars.encode("uint64", number)
-        needs = "an array, None or an address"
+        needs = "an array" if rule else "an array, None or an address"
         if isinstance(number, int | float | complex):
             raise Refusal(needs, show(number))
         view, value = (value._parts, value._parts.array) if isinstance(value, View) else (_NO_VIEW, value)
         array = foreign.read(value, self.stream, needs)
-        if array.exchange_api is not None:
-            self.array_types[type(value)] = array.exchange_api
         address = self._use(array)
-        if address or not pointee.records:  # any empty array stands for no structs
-            pointees.require_dtype(pointee, view.dtype or array.dtype)
-        if not view.strided:
+        if rule and view.dtype:
+            array = array_refs.reinterpret(array, view.dtype)
+        pointee = under_rule(pointee, rule)
+        _require_dtype(pointee, view.dtype or array.dtype, address)
+        if not view.strided and (not rule or rule.strides is None):
             array_refs.require_dense(array, "make a contiguous copy, or pass cudaaot.view(array, strided=True)")
-        if pointee.written and not view.writable:
-            array_refs.require_writable(array)
-        if address % pointee.align:
-            fix = "a slice must start at such a boundary"
-            raise Refusal(f"data aligned to {pointee.align} bytes", f"an array at {address:#x}", fix)
+        _require_access(pointee, array._replace(writable=True) if view.writable else array, address)
+        if rule:
+            _require_backed(array, rule)
+            self.passed.arrays[rule.path] = array
         return address.to_bytes(8, "little")
+
+    def _mdspan(self, type_: Type, value: Any, rule: ArrayRule | None = None) -> bytes:
+        assert type_.mdspan
+        array, pointee = foreign.read(value, self.stream), under_rule(pointees.pointee_of(type_.mdspan.pointer), rule)
+        address = self._use(array)
+        _require_dtype(pointee, array.dtype, address)
+        _require_access(pointee, array, address)
+        if rule:
+            self.passed.arrays[rule.path] = array
+        return mdspans.pack(type_, array, address)
 
     def _use(self, array: ArrayRef) -> int:
         if array.resource:
@@ -123,7 +166,7 @@ class Packer:
         element = type_.element
         assert element
         if type_.kind == "vector":
-            if _by_name(value) is not None:
+            if structs.by_name(value) is not None:
                 return self._members(type_, value)
             number = scalars.plain(value)
             if isinstance(number, complex) and type_.count == 2:
@@ -141,18 +184,20 @@ class Packer:
             raise
         return b"".join(parts).ljust(type_.size, b"\0")
 
-    def _members(self, type_: Type, value: Any) -> bytes:
-        named = _by_name(value)
+    def _members(self, type_: Type, value: Any, path: str = "") -> bytes:
+        named = structs.by_name(value)
         overlapping = type_.kind == "union" or any(not field.name for field in type_.fields)
         if overlapping and named is not None and not isinstance(value, Mapping):
-            return _raw(type_, _bytes_of(value) or b"")  # nothing says which member is meant
-        given = _match_positions(type_, value) if named is None else _match_names(type_, named)
+            return self._whole(type_, structs.bytes_of(value) or b"", path)  # nothing says which member is meant
+        given = structs.match_positions(type_, value) if named is None else structs.match_names(type_, named)
         if given is None or (not type_.fields and type_.size > 1):
-            raise Refusal(_forms(type_), show(value))
+            raise Refusal(structs.forms(type_), show(value))
         packed = bytearray(type_.size)
         for field, item in given:
             try:
-                data = self._member(field, item)[: max(0, type_.size - field.offset)]
+                data = self._member(field, item, field_path(path, type_, field.name))[
+                    : max(0, type_.size - field.offset)
+                ]
             except Refusal as refusal:
                 refusal.path = f"{field.name and '.'}{field.name}{refusal.path}"
                 raise
@@ -162,31 +207,39 @@ class Packer:
             packed[place] = merged.to_bytes(len(data), "little")
         return bytes(packed)
 
-    def _member(self, field: Field, value: object) -> bytes:
-        data = self.pack(field.type, value)
+    def _member(self, field: Field, value: object, path: str) -> bytes:
         if not field.bits:
-            return data
-        # A bit-field of an enum with no negative value is unsigned in practice, whatever underlies the enum.
-        negative = any(number < 0 for _, number in field.type.values) or field.type.kind != "enum"
-        signed = negative and (field.type.dtype or "").startswith(("int", "char"))
-        low = -(1 << field.bits - 1) if signed else 0
-        number = scalars.integer(int.from_bytes(data, "little", signed=signed), low, low + (1 << field.bits) - 1)
+            return self.pack(field.type, value, path)
+        low, high = structs.bit_field_range(field)
+        number = scalars.integer(int.from_bytes(self.pack(field.type, value), "little", signed=low < 0), low, high)
         shifted = (number & (1 << field.bits) - 1) << field.bit_offset
         return shifted.to_bytes((field.bit_offset + field.bits + 7) // 8, "little")
 
-    def _tensor_map(self, type_: Type, value: Any) -> bytes:
-        if isinstance(value, TensorMap):
-            self._use(value._array)
-            return _raw(type_, DeclaredMap.by(type_).accept(value) if type_.element else bytes(value))
-        if not type_.element:
+    def _tensor_map(self, type_: Type, value: Any, rule: ArrayRule | None = None) -> bytes:
+        given = value if isinstance(value, TensorMap) else None
+        if not (given or type_.element or rule):
             raise Refusal(f"a cudaaot.TensorMap or {type_.size} bytes", show(value))
-        array = foreign.read(value, self.stream, "an array or a cudaaot.TensorMap")
+        array = given._array if given else foreign.read(value, self.stream, "an array or a cudaaot.TensorMap")
         self._use(array)
-        return _raw(type_, DeclaredMap.by(type_).encode(array, self.device))
+        if rule:
+            self.passed.arrays[rule.path] = array
+        if type_.element:
+            declared = DeclaredMap.by(type_)
+            declared._replace(pointee=under_rule(declared.pointee, rule)).check_data(array)
+            if not given:
+                return _raw(type_, tensor_maps.for_box(array, self.device, declared.box, declared.swizzle))
+            tensor_maps.require_same((given._box, given._swizzle), (declared.box, declared.swizzle))
+        elif rule:
+            pointee = under_rule(tensor_maps.UNDECLARED, rule)
+            _require_dtype(pointee, array.dtype, array.address)
+            _require_access(pointee, array, array.address)
+            if given:
+                self.passed.maps[rule.path] = (given._box, given._swizzle)
+        return _raw(type_, bytes(given)) if given else bytes(type_.size)  # the contract makes it, once it has the box
 
     def _opaque(self, type_: Type, value: Any) -> bytes:
         """A parameter of which only the size, and perhaps that it is an integer, is known."""
-        if not type_.dtype and (data := _bytes_of(value)) is not None:
+        if not type_.dtype and (data := structs.bytes_of(value)) is not None:
             return _raw(type_, data)
         number, bits = scalars.plain(self._handle(type_, value)), 8 * type_.size
         if isinstance(number, int) and 0 < type_.size <= 8:
@@ -204,34 +257,26 @@ def pack_value(device: int, type_: Type, value: object) -> bytes:
     return Packer(device).pack(type_, value)
 
 
-def has_addresses(type_: Type) -> bool:
-    """Whether a value of the type can refer to memory."""
-    if type_.kind in ("pointer", "tensor_map") or (type_.kind == "untyped" and type_.size >= 8):
-        return True
-    return any(has_addresses(part) for part in (type_.element, *(field.type for field in type_.fields)) if part)
+def _require_dtype(pointee: Pointee, dtype: DType, address: int) -> None:
+    if address or not pointee.records:  # any empty array stands for no structs
+        pointees.require_dtype(pointee, dtype)
 
 
-def device_among(values: Iterable[object]) -> int | None:
-    """The device of the first device array among these values, or within them."""
-    return next((device for device in map(_device_of, values) if device is not None and device >= 0), None)
+def _require_access(pointee: Pointee, array: ArrayRef, address: int) -> None:
+    if pointee.written:
+        array_refs.require_writable(array)
+    if address % pointee.align:
+        fix = "a slice must start at such a boundary"
+        raise Refusal(f"data aligned to {pointee.align} bytes", f"an array at {address:#x}", fix)
 
 
-def _device_of(value: Any) -> int | None:
-    if isinstance(value, int | float | bytes | str | None):
-        return None
-    if isinstance(value, tuple | list | Mapping):
-        return device_among(value.values() if isinstance(value, Mapping) else value)
-    if isinstance(value, View):
-        return _device_of(value._parts.array)
-    if isinstance(value, TensorMap):
-        return value._array.device
-    try:
-        if hasattr(value, "__dlpack_device__") and not foreign.is_a(value, "torch", "Tensor"):
-            kind, device = value.__dlpack_device__()  # an export could wait for the array to be computed
-            return int(device) if kind == dlpack.CUDA else None
-        return foreign.read(value, None).device
-    except Exception:
-        return None  # if it should have been an array, packing will say what is wrong with it
+def _require_backed(array: ArrayRef, rule: ArrayRule) -> None:
+    """A strided view has no more memory than it spans, so a contract that does not say its strides needs that much."""
+    if rule.strides is None and not array.dense:
+        steps = (stride for length, stride in zip(array.shape, array.strides, strict=True) if length > 1)
+        if array.span < array.nbytes or any(stride < 0 for stride in steps):
+            got = f"one of shape {array.shape} with strides of {array.strides} bytes"
+            raise Refusal("an array that spans as many elements as it has", got, "make a contiguous copy")
 
 
 def _enum(type_: Type, value: object) -> bytes:
@@ -252,79 +297,3 @@ def _raw(type_: Type, data: bytes) -> bytes:
     if len(data) != type_.size and not (is_text and len(data) < type_.size):
         raise Refusal(f"{type_.size} bytes", f"{len(data)}")
     return data.ljust(type_.size, b"\0")
-
-
-def _bytes_of(value: Any) -> bytes | None:
-    """The memory of a NumPy scalar or a ctypes object."""
-    if foreign.is_a(value, "numpy", "generic") or _is_record_array(value):
-        return bytes(value.tobytes())
-    return bytes(value) if isinstance(value, (*_CTYPES_AGGREGATES, ctypes._SimpleCData)) else None
-
-
-def _is_record_array(value: Any) -> bool:
-    return foreign.is_a(value, "numpy", "ndarray") and value.size == 1 and value.dtype.names is not None
-
-
-def _by_name(value: Any) -> Mapping[Any, Any] | None:
-    """The members of a dict, a NumPy record or a ctypes object."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, ctypes.Structure | ctypes.Union):
-        names = [field[0] for base in type(value).__mro__ for field in vars(base).get("_fields_", ())]
-        return {name: getattr(value, name) for name in names}
-    if _is_record_array(value):
-        value = value.flat[0]
-    if foreign.is_a(value, "numpy", "void") and value.dtype.names is not None:
-        return {name: value[name] for name in value.dtype.names}
-    return None
-
-
-def _names(type_: Type) -> list[str]:
-    """The members of an anonymous struct or union count as their parent's."""
-    return [name for field in type_.fields for name in ([field.name] if field.name else _names(field.type))]
-
-
-def _match_positions(type_: Type, value: Any) -> list[tuple[Field, Any]] | None:
-    """The fields that a sequence or a number gives. None if it gives none."""
-    fields, number = type_.fields, scalars.plain(value)
-    if type_.kind != "union":
-        is_numbers = foreign.is_a(value, "numpy", "ndarray") and value.ndim and not has_addresses(type_)
-        if (isinstance(value, tuple | list) or (is_numbers and type_.kind == "struct")) and len(value) == len(fields):
-            wraps = len(fields) == 1 and fields[0].type.kind in ("struct", "array")
-            if wraps and isinstance(scalars.plain(value[0]), int | float):  # the one element, and not the one member
-                return [(fields[0], value)]
-            return list(zip(fields, value, strict=True))
-        if isinstance(number, complex) and tuple(f.name.strip("_").lower() for f in fields) in _REAL_AND_IMAGINARY:
-            return [(fields[0], number.real), (fields[1], number.imag)]
-    return [(fields[0], value)] if stands_for_first_member(type_) else None
-
-
-def _match_names(type_: Type, named: Mapping[Any, Any]) -> list[tuple[Field, Any]]:
-    names = _names(type_)
-    distinct = set(names)
-    if unknown := [name for name in named if name not in distinct]:
-        raise Refusal(_forms(type_), f"an unknown field {show(unknown[0])}")
-    if len(distinct) < len(names):
-        raise Refusal("a tuple, since two of its fields share a name", "names")
-    given = []
-    for field in type_.fields:
-        if not field.name:
-            inner = {name: named[name] for name in _names(field.type) if name in named}
-            if inner or type_.kind != "union":
-                given.append((field, inner))
-        elif field.name in named:
-            given.append((field, named[field.name]))
-        elif type_.kind != "union":
-            raise Refusal(_forms(type_), f"no {field.name}")
-    if type_.kind == "union" and len(given) != 1:
-        raise Refusal(_forms(type_), f"{len(given)} of them")
-    return given
-
-
-def _forms(type_: Type) -> str:
-    if not type_.fields:
-        return "()" if type_.size <= 1 else f"{type_.size} bytes"
-    if type_.kind == "scalar":
-        return "a number"
-    names = ", ".join(abridged(_names(type_), _MAX_NAMES_SHOWN, "{:,} more"))
-    return f"a dict with one of {names}" if type_.kind == "union" else f"a dict or tuple with the fields {names}"

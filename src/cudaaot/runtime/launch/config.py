@@ -1,7 +1,8 @@
 """A launch's configuration, checked here since the driver answers nearly every mistake with INVALID_VALUE."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from cudaaot import driver
@@ -33,23 +34,15 @@ class LaunchConfig(NamedTuple):
         return 0 in self.grid
 
 
-def configure(
-    kernel: LoadedKernel,
-    grid: object = None,
-    block: object = None,
-    shared_bytes: object = 0,
-    cluster: object = None,
-    cooperative: object = False,
-    dependent: object = False,
-) -> LaunchConfig:
-    config = LaunchConfig(
-        _dimensions(kernel, "grid", grid, 0, kernel.max_grid),
-        check_block(kernel, block),
-        check_shared_bytes(kernel, shared_bytes),
-        check_cluster(kernel, cluster),
-        cooperative=bool(scalars.checked(f"{kernel.name}: cooperative", cooperative, 0, 1)),
-        dependent=bool(scalars.checked(f"{kernel.name}: dependent", dependent, 0, 1)),
-    )
+def configure(kernel: LoadedKernel, options: Mapping[str, object]) -> LaunchConfig:
+    """A keyword that is None counts as not passed."""
+    config = LaunchConfig(**{keyword: check(kernel, options.get(keyword)) for keyword, check in KEYWORD_CHECKS.items()})
+    require_fit(kernel, config)
+    return config
+
+
+def require_fit(kernel: LoadedKernel, config: LaunchConfig) -> None:
+    """The rules that join several keywords."""
     shape = None if kernel.blocks_are_clusters else config.cluster or kernel.info.required_cluster
     if shape and any(blocks % size for blocks, size in zip(config.grid, shape, strict=True)):
         raise ArgumentError(f"{kernel.name}: the grid {config.grid} is not a multiple of the cluster {shape}")
@@ -60,7 +53,6 @@ def configure(
                 f"{kernel.name}: a cooperative grid must be resident all at once, which {resident:,} such blocks "
                 f"can be on device {kernel.device}, but got {blocks:,}"
             )
-    return config
 
 
 def resident_blocks(kernel: LoadedKernel, block: Dimensions, shared_bytes: int, cluster: Dimensions | None) -> int:
@@ -94,7 +86,9 @@ def check_block(kernel: LoadedKernel, block: object) -> Dimensions:
 
 
 def check_shared_bytes(kernel: LoadedKernel, shared_bytes: object) -> int:
-    size = scalars.checked(f"{kernel.name}: shared_bytes", shared_bytes, 0, (1 << 63) - 1)
+    size = scalars.checked(
+        f"{kernel.name}: shared_bytes", 0 if shared_bytes is None else shared_bytes, 0, (1 << 63) - 1
+    )
     if size > kernel.max_shared_bytes:
         total = limits_of(kernel.device).shared_bytes_per_block
         raise ArgumentError(
@@ -116,6 +110,20 @@ def check_cluster(kernel: LoadedKernel, cluster: object) -> Dimensions | None:
     if math.prod(checked) > MAX_CLUSTER_BLOCKS:
         raise ArgumentError(f"{name}: a cluster has at most {MAX_CLUSTER_BLOCKS} blocks, but got {checked}")
     return checked
+
+
+def _check_flag(keyword: str, kernel: LoadedKernel, flag: object) -> bool:
+    return flag is not None and bool(scalars.checked(f"{kernel.name}: {keyword}", flag, 0, 1))
+
+
+KEYWORD_CHECKS: dict[str, Callable[[LoadedKernel, object], Any]] = {
+    "grid": lambda kernel, grid: _dimensions(kernel, "grid", grid, 0, kernel.max_grid),
+    "block": check_block,
+    "shared_bytes": check_shared_bytes,
+    "cluster": check_cluster,
+    "cooperative": partial(_check_flag, "cooperative"),
+    "dependent": partial(_check_flag, "dependent"),
+}
 
 
 def _dimensions(kernel: LoadedKernel, keyword: str, given: object, low: int, high: Dimensions) -> Dimensions:

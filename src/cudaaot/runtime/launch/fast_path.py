@@ -1,157 +1,149 @@
-"""The whole interface to the C launcher. Everything crosses it by name; c/python/launcher.h is the other side."""
+"""The interface to the C launcher. Everything crosses it by name; c/python/launcher.h is the other side."""
 
 import os
 import sys
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from cudaaot import driver
-from cudaaot.signature import Param, Type
 from .. import extension
-from ..core import contexts, stream_refs
+from ..core import captures, contexts, lifetime, stream_refs
 from ..core.devices import limits_of
 from ..core.lifetime import Resource
-from ..memory import torch_tensors
+from ..memory import libraries
 from ..memory.array_refs import PINNED, ArrayRef, View, ViewParts
 from ..memory.buffers import Buffer
+from ..memory.libraries import Library
 from ..memory.torch_tensors import TensorAlias
-from ..values import pointees, scalars
-from .arguments import has_addresses, pack_value
+from ..values import dtypes
+from ..values.zeroed import zeroed
 from .config import MAX_CLUSTER_BLOCKS
+from .contract_tables import ContractTables
 from .loaded_kernel import LoadedKernel
 from .packed import PackedLaunch
-from .tensor_maps import DeclaredMap, TensorMap
+from .tables import MemberTable, Reader, Row, parameter_offsets
+from .tensor_maps import TensorMap
 
-Encoder = Callable[[Any], bytes]
-
-_ABSENT = (0, 0, 0)
-_MAX_DTYPES = 12  # as in core.h. An array of a dtype that is cut off goes through Python
-_array_types: dict[type, int] = {}
-_integer_types: set[type] = set()
+_integer_types: set[type] = set()  # NumPy's, once it is loaded
+_real_types: set[type] = set()
+_devices: dict[int, bytes] = {}  # a layout for each that has loaded a kernel, with which C makes a TensorMap
 
 
 class FastPath(NamedTuple):
-    """What C needs to run a kernel, or a bound launch, on one device."""
+    """What C needs to run a kernel, a choice of kernels or a bound launch on one device."""
 
     layout: bytes  # a C struct
+    kernel: LoadedKernel
     resources: tuple[Resource, ...]  # those that every launch uses
-    encoders: tuple[Encoder | None, ...] = ()  # by parameter
-    launch: PackedLaunch | None = None  # owns a bound launch's parameters
-    aliases: tuple[TensorAlias, ...] = ()  # of a bound launch's tensors
+    readers: tuple[Reader, ...] = ()  # by member
+    alternatives: tuple[Any, ...] = ()  # the FastPaths of a choice's later kernels
+    # The rest are a bound launch's.
+    launch: PackedLaunch | None = None  # which owns its parameters
+    owners: tuple[object, ...] = ()
+    aliases: tuple[TensorAlias, ...] = ()
+    library: Library | None = None  # whose stream "current" is, if it is on this device
 
 
 @cache
 def connect(stream_type: type) -> None:
     """Until this has run, and in a forked child, C hands every call to Python."""
-    kinds = [FastPath, Resource, stream_type, stream_refs.StreamRef]
-    kinds += [Buffer, TensorMap, ArrayRef, View, ViewParts, TensorAlias]
+    kinds = [FastPath, Reader, Resource, stream_type, stream_refs.StreamRef, Buffer, TensorMap, ArrayRef, Library, View]
+    kinds += [ViewParts, TensorAlias, captures.Capture, captures.ForeignCapture, captures.CapturedLaunch, zeroed]
+    types: dict[str, Any] = {kind.__name__: kind for kind in kinds}
 
     def locate(type_name: str, field: str) -> object:
         """A NamedTuple field's index, or a slot's descriptor."""
-        kind: Any = next(kind for kind in kinds if kind.__name__ == type_name)
+        kind = types[type_name]
         return kind._fields.index(field) if issubclass(kind, tuple) else vars(kind)[field]
 
     if extension.available:
-        extension.native.connect(
-            address_of=driver.address,
-            locate=locate,
-            stream_type=stream_type,
-            buffer_type=Buffer,
-            view_type=View,
-            tensor_map_type=TensorMap,
-            alias_type=TensorAlias,
-            array_types=_array_types,
-            foreign_streams=stream_refs.foreign,
-            fixed_handle_types=stream_refs.fixed_handle_types,
-            handle_readers=stream_refs.handle_readers,
-            integer_types=_integer_types,
-            callback_threads=driver.callback_threads,
-            pinned=PINNED,
-        )
+        tables = {
+            "array_types": libraries.array_types,
+            "integer_types": _integer_types,
+            "real_types": _real_types,
+            "dtypes": dtypes.BY_CODE,
+            "devices": _devices,
+            "foreign_streams": stream_refs.foreign,
+            "fixed_handle_types": stream_refs.fixed_handle_types,
+            "handle_readers": stream_refs.handle_readers,
+            "callback_threads": driver.callback_threads,
+            "our_captures": captures.ours,
+            "foreign_captures": captures.foreign,
+            "pending": lifetime.pending,
+            "pinned": PINNED,
+            "max_users": lifetime.MAX_USERS,
+        }
+        extension.native.connect(driver.address, locate, types, tables)
         os.register_at_fork(after_in_child=extension.native.disconnect)
 
 
-@cache
-def _connect_torch() -> None:
-    """Until this has succeeded, C declines every tensor of PyTorch's."""
-    if extension.available and (functions := torch_tensors.c_functions()):
-        extension.native.connect_torch(**functions)
-
-
-def are_unmoved(aliases: tuple[TensorAlias, ...]) -> bool:
-    """True if C has seen that no tensor has moved. Like a launch, it may decline."""
-    _connect_torch()
-    return extension.available and extension.native.are_unmoved(aliases)
-
-
-def register_types(launch: PackedLaunch) -> None:
-    """Let C read other libraries' arrays of the types that Python has accepted in this launch, and NumPy's integers."""
-    _array_types.update(launch.array_types)
-    if launch.aliases:
-        _connect_torch()
+def register_numpy() -> None:
+    """Let C read NumPy's scalars, if the program has loaded it."""
     if not _integer_types and (numpy := sys.modules.get("numpy")):
+        _real_types.update({numpy.float16, numpy.float32})
         _integer_types.update({numpy.dtype(code).type for code in numpy.typecodes["AllInteger"]})
 
 
 def for_kernel(kernel: LoadedKernel) -> FastPath | None:
     """None if every launch must go through Python."""
-    info, limits = kernel.info, limits_of(kernel.device)
-    layout = _layout(
-        kernel,
-        max_grid=kernel.max_grid,
-        max_block=limits.block,
-        required_block=info.required_block or _ABSENT,
-        required_cluster=info.required_cluster or _ABSENT,
-        max_threads=kernel.max_threads,
-        max_shared_bytes=kernel.max_shared_bytes,
-        max_cluster_blocks=MAX_CLUSTER_BLOCKS if kernel.has_clusters else 0,
-        blocks_are_clusters=kernel.blocks_are_clusters,
-        parameters=tuple(map(_parameter, info.params)),
-    )
-    encoders = tuple(_encoder(param.type, kernel.device) for param in info.params)
-    return FastPath(layout, (kernel.library,), encoders) if layout else None
-
-
-def for_launch(launch: PackedLaunch) -> FastPath | None:
-    config = launch.config._replace(cluster=launch.config.cluster or _ABSENT)
-    layout = None if config.is_empty else _layout(launch.kernel, **config._asdict(), packed=launch.parameters)
-    if launch.aliases:
-        _connect_torch()
-    resources = tuple(dict.fromkeys(launch.resources))
-    return FastPath(layout, resources, launch=launch, aliases=launch.aliases) if layout else None
-
-
-def _layout(kernel: LoadedKernel, **fields: object) -> bytes | None:
     if not extension.available:
         return None
-    return extension.native.make_layout(kernel.device, contexts.primary(kernel.device), kernel.handle, **fields)
+    info, limits, members = kernel.info, limits_of(kernel.device), kernel.members
+    if kernel.device not in _devices:
+        _devices[kernel.device] = extension.native.make_layout(_destination(kernel))
+    fields = _destination(kernel) | {
+        "limits.max_grid": kernel.max_grid,
+        "limits.max_block": tuple(limits.block),
+        "limits.required_block": info.required_block or (),
+        "limits.required_cluster": info.required_cluster or (),
+        "limits.max_threads": kernel.max_threads,
+        "limits.max_shared_bytes": kernel.max_shared_bytes,
+        "limits.max_cluster_blocks": MAX_CLUSTER_BLOCKS if kernel.has_clusters else 0,
+        "limits.blocks_are_clusters": kernel.blocks_are_clusters,
+    }
+    tables: dict[str, list[Row]] = {}
+    variables: Sequence[str] = ()
+    if members:
+        contract = ContractTables(members, parameter_offsets(info.params), limits.multiprocessors)
+        fields, variables = fields | contract.fields, contract.variable_names
+        tables = {"expressions": contract.expressions, "variables": contract.variables, "rules": contract.rules}
+    try:
+        table = MemberTable(info.params, kernel.device, members, variables)
+        fields |= {"count": len(info.params), "data_bytes": table.data_bytes, "max_arrays": table.max_arrays + 1}
+        layout = extension.native.make_layout(fields, members=table.rows, **tables)
+    except OverflowError:
+        return None
+    return FastPath(layout, kernel, (kernel.library,), tuple(table.readers))
 
 
-def _encoder(type_: Type, device: int) -> Encoder | None:
-    """What C calls to check a declared tensor map, or to pack a value that it does not know and that has no address."""
-    if type_.kind == "tensor_map" and type_.element:
-        return DeclaredMap.by(type_).accept
-    return None if has_addresses(type_) else partial(pack_value, device, type_)
+def for_choice(paths: Sequence[FastPath | None]) -> FastPath | None:
+    first, *others = paths
+    return first._replace(alternatives=tuple(others)) if first and all(others) else None
 
 
-def _parameter(param: Param) -> dict[str, object]:
-    """The fields of the core's `Parameter`."""
-    type_, bits = param.type, 8 * param.size
-    kind, (low, high), pointee = "other", (0, 0), pointees.UNKNOWN
-    if type_.size != param.size:
-        pass
-    elif type_.kind == "pointer" and param.size == 8:
-        kind, high, pointee = "pointer", (1 << 64) - 1, pointees.pointee_of(type_)
-    elif type_.kind == "untyped" and 0 < param.size <= 8:
-        kind, low, high = "pointer" if param.size == 8 else "integer", -(1 << bits - 1), (1 << bits) - 1
-    elif type_.kind in ("tensor_map", "untyped"):
-        kind = "tensor_map"
-    elif type_.kind in ("scalar", "enum") and type_.dtype and param.size <= 8:
-        if integers := scalars.integer_range(type_.dtype):
-            kind, (low, high) = "integer", integers
-        elif type_.dtype in ("float32", "float64"):
-            kind = "real"
-    dtypes = (*pointee.codes, *[-1] * _MAX_DTYPES)[:_MAX_DTYPES]
-    data = {"align": pointee.align, "written": pointee.written, "dtypes": dtypes}
-    return {"kind": kind, "size": param.size, "min": low, "max": high, **data}
+def for_launch(launch: PackedLaunch, library: Library | None) -> FastPath | None:
+    if not extension.available:
+        return None
+    config = launch.config._replace(cluster=launch.config.cluster or (0, 0, 0))
+    fields = {f"bound_config.{keyword}": value for keyword, value in config._asdict().items()}
+    fields |= _destination(launch.kernel) | {"is_bound": True, "bound_parameters": launch.parameters}
+    return FastPath(
+        extension.native.make_layout(fields),
+        launch.kernel,
+        resources=tuple(dict.fromkeys(launch.resources)),
+        launch=launch,
+        owners=launch.owners,
+        aliases=launch.aliases,
+        library=library,
+    )
+
+
+def _destination(kernel: LoadedKernel) -> Row:
+    return {
+        "destination.device": kernel.device,
+        "destination.capability": driver.capability(kernel.device),
+        "destination.multiprocessors": limits_of(kernel.device).multiprocessors,
+        "destination.context": contexts.primary(kernel.device),
+        "destination.function": kernel.handle,
+    }

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudaaot import driver
-from cudaaot.image import KernelInfo
+from cudaaot.image import Alias, KernelInfo
 from ..core import contexts
 from ..core.devices import limits_of
 from ..core.lifetime import Resource
+from .members import Members
 
 
 class LoadedKernel(NamedTuple):
@@ -20,6 +21,12 @@ class LoadedKernel(NamedTuple):
     max_threads: int
     max_shared_bytes: int  # dynamic
     blocks_are_clusters: bool  # a launch's grid counts clusters, as `__block_size__` has it
+    constants: tuple[tuple[str, int], ...]
+    members: Members | None  # of its contract
+
+    def sets(self, keyword: str) -> bool:
+        """Whether its contract sets this launch keyword."""
+        return self.members is not None and getattr(self.members.contract, keyword) is not None
 
     @property
     def grid_unit(self) -> tuple[int, int, int]:
@@ -36,13 +43,26 @@ class LoadedKernel(NamedTuple):
         return driver.capability(self.device) >= 90
 
 
-def load(name: str, info: KernelInfo, library: Resource, device: int, blocks_are_clusters: bool) -> LoadedKernel:
+def load(
+    name: str, info: KernelInfo, alias: Alias, library: Resource, device: int, blocks_are_clusters: bool
+) -> LoadedKernel:
     """Get the CUkernel, and opt in to all shared memory and cluster sizes, so that no launch sets an attribute."""
     with contexts.current(device), contexts.relaxed():
         handle = int(driver.call("cuLibraryGetKernel", library.handle, info.symbol.encode(), about=name))
         max_threads = get_attribute(handle, device, "MAX_THREADS_PER_BLOCK", name)
         shared = limits_of(device).shared_bytes_per_block - get_attribute(handle, device, "SHARED_SIZE_BYTES", name)
-        kernel = LoadedKernel(name, info, device, library, handle, max_threads, shared, blocks_are_clusters)
+        kernel = LoadedKernel(
+            name=name,
+            info=info,
+            device=device,
+            library=library,
+            handle=handle,
+            max_threads=max_threads,
+            max_shared_bytes=shared,
+            blocks_are_clusters=blocks_are_clusters,
+            constants=alias.constants,
+            members=Members(alias.contract, info.params) if alias.contract else None,
+        )
         set_attribute(kernel, "MAX_DYNAMIC_SHARED_SIZE_BYTES", shared)
         if kernel.has_clusters:
             # Where this is refused, launching a cluster of more than eight blocks is too.

@@ -1,15 +1,16 @@
 """A checked and packed launch, and queueing it from Python."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from cudaaot import driver
-from ..core.captures import Capture
+from ..core.captures import Capture, CapturedLaunch
 from ..core.stream_refs import StreamRef
 from ..memory import torch_tensors
 from .arguments import Packer
-from .config import LaunchConfig, driver_config
+from .config import configure, driver_config
+from .contracts import Checker
 from .loaded_kernel import LoadedKernel
 
 
@@ -17,13 +18,17 @@ class PackedLaunch:
     """It never changes, so any number of threads may submit it. It keeps alive all that it refers to."""
 
     def __init__(
-        self, kernel: LoadedKernel, config: LaunchConfig, values: Sequence[object], stream: StreamRef | None
+        self, kernel: LoadedKernel, options: Mapping[str, object], values: Sequence[object], stream: StreamRef | None
     ) -> None:
-        packer = Packer(kernel.device, stream)
-        parts = packer.arguments(kernel.name, kernel.info, values)
-        self.kernel, self.config = kernel, config
+        packer = Packer(kernel.device, stream, kernel.members)
+        if kernel.members:
+            parts = packer.arguments(kernel.name, kernel.info, values)
+            self.config = Checker(kernel, packer.passed, parts, options).check()
+        else:
+            self.config = configure(kernel, options)
+            parts = packer.arguments(kernel.name, kernel.info, values)
+        self.kernel, self.owners = kernel, tuple(packer.owners)
         self.resources = (kernel.library, *packer.resources)
-        self.array_types, self._owners = packer.array_types, packer.owners
         self.aliases = torch_tensors.aliases_among(packer.owners)
         self._data = ctypes.create_string_buffer(b"".join(parts))
         starts = list(accumulate(map(len, parts), initial=ctypes.addressof(self._data)))
@@ -44,7 +49,10 @@ class PackedLaunch:
                 driver.call("cuLaunchKernel", handle, *shape, stream.handle, self.parameters, 0, about=name)
         if capture and capture.ours:
             node = 0 if config.is_empty else int(driver.call("cuStreamGetCaptureInfo", stream.handle)[3][0])
-            capture.launches.append((node, self))
+            capture.launches.append(self.captured(node))
         elif capture:
             # Not the foreign arrays: PyTorch reuses their memory within its graph once they are dropped.
             capture.keep(self.resources)
+
+    def captured(self, node: int) -> CapturedLaunch:
+        return CapturedLaunch(node, self.kernel, self.config, self.resources, self.owners)

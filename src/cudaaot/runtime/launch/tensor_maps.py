@@ -3,34 +3,37 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from cudaaot import driver
 from cudaaot.signature import Type
 from cudaaot.targets import capability
+from .. import extension
 from ..core import contexts
 from ..memory import array_refs, foreign
 from ..memory.array_refs import ArrayRef
 from ..values import pointees, scalars
 from ..values.refusals import Refusal, show, with_article
 
-_SIZE = 128
+SIZE = 128
 _MAP_DTYPES = ("int32", "int64", "float16", "bfloat16", "float32", "float64")  # the rest move as unsigned integers
 _BLACKWELL = range(100, 130)
 _SMALL_TENSOR_BYTES = 128 << 10
 _SWIZZLES = (0, 32, 64, 128)
 _L2_PROMOTIONS = (0, 64, 128, 256)
 
+UNDECLARED = pointees.Pointee((), 1, written=True)  # of a plain CUtensorMap that a contract lists
 
-class TensorMap:
+
+class TensorMap(extension.Encodable):
     """A `CUtensorMap` for tiles of an array, which it keeps alive.
 
     `box` and `steps` are in the array's own order of axes. A kernel gives coordinates in the reverse order.
     """
 
-    __slots__ = ("_array", "_box", "_bytes", "_swizzle")
+    __slots__ = ("_array", "_box", "_bytes", "_device", "_swizzle")
 
-    def __init__(
+    def _encode(
         self,
         array: Any,
         box: Sequence[int],
@@ -44,9 +47,14 @@ class TensorMap:
             source = foreign.read(array, None)
             device = source.device if source.device >= 0 else contexts.current_device()
             self._bytes = encode(source, device, box, swizzle, l2_promotion, steps, fill_nan)
-            self._array, self._box, self._swizzle = source, tuple(map(int, box)), swizzle
+            self._array, self._device, self._box, self._swizzle = source, device, tuple(map(int, box)), int(swizzle)
         except Refusal as refusal:
             raise refusal.as_error("TensorMap") from None
+
+    _encode.__qualname__ = "TensorMap"  # for Python's own message about a wrong call
+
+    if TYPE_CHECKING:  # the base class does this, in C where it can
+        __init__ = _encode
 
     def __bytes__(self) -> bytes:
         return self._bytes
@@ -71,25 +79,26 @@ class DeclaredMap(NamedTuple):
             element = element.element
         return cls(tuple(box), type_.swizzle, element.size if element else 0, pointees.pointee_of(type_))
 
-    def encode(self, array: ArrayRef, device: int) -> bytes:
-        self._check_data(array)
-        if len(array.shape) != len(self.box):
-            raise Refusal(f"an array with as many axes as the box {self.box}", f"one of shape {array.shape}")
-        return encode(array, device, self.box, self.swizzle)
-
-    def accept(self, given: TensorMap) -> bytes:
-        self._check_data(given._array)
-        if (given._box, given._swizzle) != (self.box, self.swizzle):
-            needs, got = f"box={self.box} and swizzle={self.swizzle}", f"box={given._box} and swizzle={given._swizzle}"
-            raise Refusal(f"a map with {needs}", f"one with {got}", "pass the array itself")
-        return given._bytes
-
-    def _check_data(self, array: ArrayRef) -> None:
+    def check_data(self, array: ArrayRef) -> None:
         pointees.require_dtype(self.pointee, array.dtype)
         if array.dtype.itemsize != self.itemsize:
             raise Refusal(f"elements of {self.itemsize} bytes", with_article(f"{array.dtype} array"))
         if self.pointee.written:
             array_refs.require_writable(array)
+
+
+def require_same(given: tuple[tuple[int, ...], int], wanted: tuple[tuple[int, ...], int]) -> None:
+    """Each is a box and a swizzle."""
+    if given != wanted:
+        needs, got = ("box={} and swizzle={}".format(*each) for each in (wanted, given))
+        raise Refusal(f"a map with {needs}", f"one with {got}", "pass the array itself")
+
+
+def for_box(array: ArrayRef, device: int, box: tuple[int, ...], swizzle: int) -> bytes:
+    """The map that a launch makes."""
+    if len(array.shape) != len(box):
+        raise Refusal(f"an array with as many axes as the box {box}", f"one of shape {array.shape}")
+    return encode(array, device, box, swizzle)
 
 
 def encode(
@@ -131,18 +140,12 @@ def encode(
             api.CUtensorMapL2promotion(_L2_PROMOTIONS.index(l2_promotion)),
             api.CUtensorMapFloatOOBfill(int(bool(fill_nan))),
         )
-    descriptor = bytearray(ctypes.string_at(encoded.getPtr(), _SIZE))
-    if sm in _BLACKWELL and not array.dense and _span(array) < _SMALL_TENSOR_BYTES:
+    descriptor = bytearray(ctypes.string_at(encoded.getPtr(), SIZE))
+    if sm in _BLACKWELL and not array.dense and array.span < _SMALL_TENSOR_BYTES:
         # The driver sets bit 85 for some such tensors, and reading them then faults now and then. NVIDIA's release
         # notes for driver 595.71.05 say to clear it.
         descriptor[85 // 8] &= ~(1 << 85 % 8)
     return bytes(descriptor)
-
-
-def _span(array: ArrayRef) -> int:
-    """The bytes from the first element to the end of the last."""
-    steps = zip(array.shape, array.strides, strict=True)
-    return array.dtype.itemsize + sum((length - 1) * stride for length, stride in steps)
 
 
 def _outer_strides(array: ArrayRef, address: int) -> list[int]:

@@ -11,6 +11,7 @@ from ..core import contexts
 from ..core.lifetime import Resource
 from ..values.dtypes import DType, dtype_of
 from ..values.refusals import Refusal
+from .libraries import Library
 from .torch_tensors import TensorAlias
 
 # Where memory is, when that is not on one device. HOST memory may be pinned too: only the driver knows.
@@ -19,7 +20,8 @@ PINNED, MANAGED, HOST = -1, -2, -3
 
 class ArrayRef(NamedTuple):
     address: int  # 0 if it is empty
-    code: int  # the dtype's
+    code: int  # this and the next are the dtype's, where C can read them
+    itemsize: int
     device: int
     dense: bool
     writable: bool
@@ -28,8 +30,7 @@ class ArrayRef(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes
     owner: object  # what keeps foreign memory valid
-    # How C can read its type: the address of a DLPack exchange API, 0 for `__dlpack__`, or None if it cannot.
-    exchange_api: int | None = None
+    library: Library | None = None  # that made it, if it is a device array of PyTorch or CuPy
 
     @property
     def nbytes(self) -> int:
@@ -38,6 +39,12 @@ class ArrayRef(NamedTuple):
     @property
     def on_host(self) -> bool:
         return self.device in (PINNED, HOST)
+
+    @property
+    def span(self) -> int:
+        """The bytes from the first element to the end of the last."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return self.itemsize + sum((length - 1) * stride for length, stride in steps)
 
     def __deepcopy__(self, memo: object) -> "ArrayRef":
         return self
@@ -65,14 +72,25 @@ def make(
         raise Refusal("an array with data", "one with a null address")
     dense = empty or all(length == 1 or a == b for length, a, b in zip(shape, strides, packed, strict=True))
     return ArrayRef(
-        0 if empty else address, dtype.code, device, dense, writable, resource, dtype, shape, strides, owner
+        address=0 if empty else address,
+        code=dtype.code,
+        itemsize=dtype.itemsize,
+        device=device,
+        dense=dense,
+        writable=writable,
+        resource=resource,
+        dtype=dtype,
+        shape=shape,
+        strides=strides,
+        owner=owner,
     )
 
 
 class ViewParts(NamedTuple):
     array: object
     dtype: DType | None
-    code: int | None  # the dtype's
+    code: int | None  # this and the next are the dtype's
+    itemsize: int | None
     strided: bool
     writable: bool
 
@@ -83,7 +101,8 @@ class View:
     __slots__ = ("_parts",)
 
     def __init__(self, array: object, dtype: DType | None, strided: bool, writable: bool) -> None:
-        self._parts = ViewParts(array, dtype, dtype.code if dtype else None, strided, writable)
+        code, itemsize = (dtype.code, dtype.itemsize) if dtype else (None, None)
+        self._parts = ViewParts(array, dtype, code, itemsize, strided, writable)
 
 
 def view(array: Any, *, strided: bool = False, dtype: Any = None, writable: bool = False) -> View:
@@ -109,7 +128,7 @@ def reinterpret(array: ArrayRef, dtype: DType) -> ArrayRef:
         if left_over or (shape[-1] > 1 and strides[-1] != array.dtype.itemsize and array.address):
             raise Refusal(f"rows that are dense and hold whole {dtype} values", f"{array.dtype} of shape {array.shape}")
         shape, strides = (*shape[:-1], length), (*strides[:-1], dtype.itemsize)
-    return array._replace(code=dtype.code, dtype=dtype, shape=shape, strides=strides)
+    return array._replace(code=dtype.code, itemsize=dtype.itemsize, dtype=dtype, shape=shape, strides=strides)
 
 
 def require_dense(array: ArrayRef, fix: str = "make a contiguous copy") -> None:

@@ -10,9 +10,10 @@ from ..core import stream_refs
 from ..core.stream_refs import StreamRef
 from ..values import dtypes
 from ..values.refusals import Refusal, show
-from . import array_refs, dlpack, torch_tensors
+from . import array_refs, dlpack, libraries, torch_tensors
 from .array_refs import HOST, MANAGED, ArrayRef, View
 from .buffers import Buffer
+from .libraries import Library
 
 _LETTER_OF_FORMAT = {
     **dict.fromkeys("bhilqn", "i"),
@@ -72,6 +73,13 @@ def is_a(value: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
+def library_of(value: Any) -> Library | None:
+    """PyTorch or CuPy, for one of their device arrays."""
+    if is_a(value, "torch", "Tensor") and value.device.type == "cuda":
+        return libraries.pytorch(torch_tensors.exchange_api(value))
+    return libraries.cupy() if is_a(value, "cupy", "ndarray") else None
+
+
 def _from_numpy(value: Any) -> ArrayRef:
     address, read_only = value.__array_interface__["data"]
     dtype = dtypes.dtype_of(value.dtype)
@@ -89,7 +97,10 @@ def _from_torch(tensor: Any) -> ArrayRef:
     device = tensor.device.index if tensor.device.type == "cuda" else HOST
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
     array = array_refs.make(alias.address if alias else 0, dtype, tensor.shape, device, strides=strides, owner=alias)
-    return array._replace(exchange_api=torch_tensors.exchange_api(tensor))
+    library = library_of(tensor)
+    if library and library.exchange_api:
+        libraries.array_types[type(tensor)] = library
+    return array._replace(library=library)
 
 
 def _from_dlpack(value: Any, stream: StreamRef | None) -> ArrayRef:
@@ -126,8 +137,10 @@ def _from_dlpack(value: Any, stream: StreamRef | None) -> ArrayRef:
         writable=writable,
         owner=(value, capsule),
     )
-    c_can_read = flags is not None and tensor.device_type == dlpack.CUDA and not is_jax
-    return array._replace(exchange_api=0) if c_can_read else array
+    library = library_of(value)
+    if flags is not None and tensor.device_type == dlpack.CUDA and not is_jax:
+        libraries.array_types[type(value)] = library or libraries.OTHER
+    return array._replace(library=library)
 
 
 def _interface_says_read_only(value: Any) -> bool:
@@ -146,7 +159,7 @@ def _from_interface(value: object, interface: Mapping[str, Any], stream: StreamR
         stream_refs.order(
             stream_refs.resolve(interface["stream"], lambda: device if device >= 0 else stream.device), stream
         )
-    return array
+    return array._replace(library=library_of(value))
 
 
 def _from_host_buffer(memory: memoryview) -> ArrayRef:

@@ -3,9 +3,11 @@
 import ctypes
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 from cudaaot.errors import ArgumentError
+from .. import extension
 from ..values.refusals import Refusal
 from . import dlpack
 
@@ -50,6 +52,7 @@ def checked_alias(tensor: Any, itemsize: int) -> TensorAlias | None:
     needed = (tensor.storage_offset() + last + 1) * itemsize
     if (size := tensor.untyped_storage().nbytes()) < needed:
         raise Refusal(needs, f"one that spans {needed:,} bytes of a storage that was resized to {size:,}")
+    connect()
     alias = tensor.detach()
     return TensorAlias(alias, alias._cdata, tensor.data_ptr(), needed)
 
@@ -67,10 +70,22 @@ def require_unmoved(aliases: Iterable[TensorAlias], subject: str, since: str, fi
             )
 
 
-def exchange_api(tensor: Any) -> int | None:
-    """DLPack's table for C to read such tensors with, provided that each starts with its `at::Tensor`."""
+def exchange_api(tensor: Any) -> int:
+    """DLPack's table for C to read such tensors with, provided that each starts with its `at::Tensor`. Else 0."""
     first_member = ctypes.c_void_p.from_address(id(tensor) + object.__basicsize__)
-    return dlpack.exchange_api(type(tensor)) if first_member.value == tensor._cdata else None
+    return (dlpack.exchange_api(type(tensor)) or 0) if first_member.value == tensor._cdata else 0
+
+
+@cache
+def connect() -> None:
+    """Until this has succeeded, C declines every tensor."""
+    if extension.available and (functions := c_functions()):
+        extension.native.connect_torch(**functions)
+
+
+def are_unmoved(aliases: tuple[TensorAlias, ...]) -> bool:
+    """True if C has seen that no tensor has moved. Like a launch, it may decline."""
+    return extension.available and extension.native.are_unmoved(aliases)
 
 
 def c_functions() -> dict[str, int] | None:

@@ -13,7 +13,6 @@ from .scalars import PART_OF_COMPLEX
 _COMPLEX_OF_PART = {part: whole for whole, part in PART_OF_COMPLEX.items()}
 _BYTES = ("uint8", "int8")
 _COMMON = ("uint8", "float32", "float16", "bfloat16", "int32", "int64", "float64")
-_NO_DTYPE = 0xFFFF  # a code that no array has
 
 
 class Pointee(NamedTuple):
@@ -22,13 +21,6 @@ class Pointee(NamedTuple):
     written: bool
     element: Type | None = None  # what lies under the pointee's arrays; None if it takes any dtype
     records: tuple[DType, ...] = ()  # spellings of the element as a record, if it has fields
-
-    @property
-    def codes(self) -> tuple[int, ...]:
-        """The codes of dtypes that need no more checking, the likeliest first. Empty if every dtype passes."""
-        numbers = [BY_NAME[name].code for name in self.dtypes]
-        numbered = [record.code for record in self.records if record.code != dtypes.UNNUMBERED_RECORD]
-        return (*numbers[:2], *numbered, *numbers[2:]) or ((_NO_DTYPE,) if self.element else ())
 
 
 class _Number(NamedTuple):
@@ -57,6 +49,11 @@ def pointee_of(pointer: Type) -> Pointee:
     layouts = [records.of_struct(element, vectors_as_arrays=each) for each in (False, True) if element.fields]
     spellings = tuple(dtypes.record(element.size, members=members) for members in dict.fromkeys(layouts))
     return Pointee(taken, align, not const, element, spellings)
+
+
+def of_dtype(name: str, pointee: Pointee) -> Pointee:
+    """The pointee, for a contract that names its one dtype."""
+    return pointee._replace(dtypes=(name,), element=Type(name, "scalar", BY_NAME[name].itemsize), records=())
 
 
 def require_dtype(pointee: Pointee, dtype: DType) -> None:

@@ -6,11 +6,11 @@ import struct
 import sys
 from typing import NamedTuple
 
-from cudaaot.signature import DTYPE_SIZES
+from cudaaot.signature import DTYPE_SIZES, Type
 from .refusals import Refusal, show
 
 
-class _FloatFormat(NamedTuple):
+class FloatFormat(NamedTuple):
     """A narrow float. `largest`, `infinity` and `nan` are bit patterns without the sign."""
 
     exponent_bits: int
@@ -21,16 +21,16 @@ class _FloatFormat(NamedTuple):
     one_zero: bool = False  # negative zero's pattern is its NaN, and its bias is one greater
 
 
-_NARROW = {
-    "float16": _FloatFormat(5, 10, 0x7BFF, 0x7C00, 0x7E00),
-    "bfloat16": _FloatFormat(8, 7, 0x7F7F, 0x7F80, 0x7FC0),
-    "float8_e5m2": _FloatFormat(5, 2, 0x7B, 0x7C, 0x7E),
-    "float8_e4m3fn": _FloatFormat(4, 3, 0x7E, nan=0x7F),
-    "float8_e5m2fnuz": _FloatFormat(5, 2, 0x7F, nan=0x80, one_zero=True),
-    "float8_e4m3fnuz": _FloatFormat(4, 3, 0x7F, nan=0x80, one_zero=True),
-    "float6_e3m2fn": _FloatFormat(3, 2, 0x1F),
-    "float6_e2m3fn": _FloatFormat(2, 3, 0x1F),
-    "float4_e2m1fn": _FloatFormat(2, 1, 0x7),
+NARROW = {
+    "float16": FloatFormat(5, 10, 0x7BFF, 0x7C00, 0x7E00),
+    "bfloat16": FloatFormat(8, 7, 0x7F7F, 0x7F80, 0x7FC0),
+    "float8_e5m2": FloatFormat(5, 2, 0x7B, 0x7C, 0x7E),
+    "float8_e4m3fn": FloatFormat(4, 3, 0x7E, nan=0x7F),
+    "float8_e5m2fnuz": FloatFormat(5, 2, 0x7F, nan=0x80, one_zero=True),
+    "float8_e4m3fnuz": FloatFormat(4, 3, 0x7F, nan=0x80, one_zero=True),
+    "float6_e3m2fn": FloatFormat(3, 2, 0x1F),
+    "float6_e2m3fn": FloatFormat(2, 3, 0x1F),
+    "float4_e2m1fn": FloatFormat(2, 1, 0x7),
 }
 PART_OF_COMPLEX = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
@@ -55,6 +55,12 @@ def integer_range(dtype: str) -> tuple[int, int] | None:
     if dtype == "byte" or dtype.startswith("uint"):
         return 0, (1 << bits) - 1
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.startswith("int") else None
+
+
+def range_of(type_: Type) -> tuple[int, int]:
+    """That of an integer type. PTX says no sign, so an untyped one takes either."""
+    limits = integer_range(type_.dtype) if type_.dtype and type_.kind != "untyped" else None
+    return limits or (-(1 << 8 * type_.size - 1), (1 << 8 * type_.size) - 1)
 
 
 def integer(value: object, low: int, high: int) -> int:
@@ -97,8 +103,8 @@ def encode(dtype: str, value: object) -> bytes:
 
 
 def _real(dtype: str, value: float) -> bytes:
-    if dtype in _NARROW:
-        return _narrow(_NARROW[dtype], value).to_bytes(DTYPE_SIZES[dtype], "little")
+    if dtype in NARROW:
+        return _narrow(NARROW[dtype], value).to_bytes(DTYPE_SIZES[dtype], "little")
     if dtype == "float8_e8m0fnu":
         fraction, exponent = math.frexp(value)
         if not math.isnan(value) and (fraction != 0.5 or abs(exponent - 1) > 127):
@@ -107,7 +113,7 @@ def _real(dtype: str, value: float) -> bytes:
     return struct.pack("<f" if dtype == "float32" else "<d", value)
 
 
-def _narrow(format_: _FloatFormat, value: float) -> int:
+def _narrow(format_: FloatFormat, value: float) -> int:
     """Round to nearest, ties to even, in one step from the double."""
     sign = (math.copysign(1, value) < 0) << format_.exponent_bits + format_.fraction_bits
     if not math.isfinite(value):

@@ -1,75 +1,82 @@
-/* Checking one argument, and writing the bytes of its parameter. */
+/* Checking one value, and writing the bytes of its parameter or field. All is little-endian. */
 #include <math.h>
 
 #include "core.h"
 
-bool assign_offsets(Parameter *parameters, size_t count) {
-    size_t offset = 0;
-    for (Parameter *each = parameters; each < parameters + count; each++) {
-        if (each->size < 1 || each->size > MAX_PARAMETER_BYTES - offset) return false;
-        each->offset = offset;
-        offset += (each->size + PARAMETER_ALIGN - 1) / PARAMETER_ALIGN * PARAMETER_ALIGN;
+/* A copy of a known size is one instruction, and any other is a call. */
+static void store(char *out, uint64_t bits, unsigned size) {
+    if (size == 4) memcpy(out, &bits, 4);
+    else if (size == 8) memcpy(out, &bits, 8);
+    else memcpy(out, &bits, size);
+}
+
+bool pack_integer(const Member *member, uint64_t bits, bool negative, char *out) {
+    if (!member->bits) store(out, bits, member->size);
+    for (unsigned bit = 0, at = member->bit_offset; bit < member->bits; bit++, at++)
+        out[at / 8] |= (bits >> bit & 1) << at % 8;
+    return negative ? (int64_t)bits >= member->min : bits <= member->max;
+}
+
+/* Round to nearest, ties to even, in one step from the double, as scalars.py does. */
+static bool narrow(const FloatFormat *format, double number, uint64_t *out) {
+    unsigned sign = (unsigned)!!signbit(number) << (format->exponent_bits + format->fraction_bits);
+    if (!isfinite(number)) {
+        unsigned special = isnan(number) ? format->nan : format->infinity;
+        *out = sign | special;
+        return special;
     }
-    return true;
+    int least = 2 - (1 << (format->exponent_bits - 1)) - format->one_zero;
+    int exponent = number && ilogb(number) > least ? ilogb(number) : least;
+    uint64_t steps = (uint64_t)nearbyint(ldexp(fabs(number), format->fraction_bits - exponent));
+    uint64_t bits = ((uint64_t)(exponent - least) << format->fraction_bits) + steps;
+    *out = format->one_zero && !bits ? 0 : sign | bits;
+    return bits <= format->largest;
 }
 
-/* Only those of dtypes.py, since a pointer that takes any dtype would not check. */
-static bool is_known_dtype(const DLTensor *tensor) {
-    unsigned code = tensor->code, bits = tensor->bits;
-    if (tensor->lanes != 1 || (bits & (bits - 1))) return false;
-    if (code == DLPACK_INT || code == DLPACK_UINT) return bits >= 8 && bits <= 64;
-    if (code == DLPACK_FLOAT) return bits >= 16 && bits <= 64;
-    if (code == DLPACK_BFLOAT) return bits == 16;
-    if (code == DLPACK_COMPLEX) return bits >= 32;
-    return code >= DLPACK_BOOL && code <= DLPACK_LAST_FP8 && bits == 8;
-}
-
-/* A DLTensor does not say whether it is writable, so that is left to the caller. */
-bool read_tensor(const DLTensor *tensor, int device, ArrayRef *array) {
-    if (tensor->device_type != DLPACK_CUDA || tensor->device_id != device || !is_known_dtype(tensor)) return false;
-    int64_t elements = 1;
-    bool dense = true;
-    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
-        if (tensor->strides && tensor->shape[axis] != 1 && tensor->strides[axis] != elements) dense = false;
-        elements *= tensor->shape[axis];
-    }
-    array->address = elements ? tensor->data + tensor->byte_offset : 0;
-    array->dtype = tensor->code << 8 | tensor->bits;
-    array->dense = dense || !elements;
-    return tensor->data || !elements;
-}
-
-/* The elements from the first to the last of a tensor that is not empty. */
-int64_t tensor_span(const DLTensor *tensor) {
-    int64_t span = 1;
-    for (int axis = 0; axis < tensor->ndim; axis++)
-        span += (tensor->shape[axis] - 1) * (tensor->strides ? tensor->strides[axis] : span);
-    return span;
-}
-
-bool pack_integer(const Parameter *parameter, uint64_t bits, bool negative, char *out) {
-    memcpy(out, &bits, sizeof bits); /* little-endian, so a narrower type is its first bytes */
-    return negative ? (int64_t)bits >= parameter->min : bits <= parameter->max;
-}
-
-bool pack_real(const Parameter *parameter, double number, char *out) {
-    if (parameter->size == sizeof number) {
+bool pack_real(const Member *member, double number, char *out) {
+    if (member->size == sizeof number) {
         memcpy(out, &number, sizeof number);
         return true;
     }
-    float narrow = (float)number;
-    memcpy(out, &narrow, sizeof narrow);
-    return !isinf(narrow) || isinf(number);
+    if (member->size == sizeof(float)) {
+        float single = (float)number;
+        memcpy(out, &single, sizeof single);
+        return !isinf(single) || isinf(number);
+    }
+    uint64_t bits;
+    bool fits = narrow(&member->format, number, &bits);
+    store(out, bits, member->size);
+    return fits;
 }
 
-static bool takes_dtype(const Parameter *parameter, long dtype) {
-    for (int i = 0; i < MAX_DTYPES && parameter->dtypes[i] >= 0; i++)
-        if (parameter->dtypes[i] == dtype) return true;
-    return parameter->dtypes[0] < 0;
+static bool pack_index(const Member *part, int64_t number, char *out) {
+    return number >= part->min && pack_integer(part, (uint64_t)number, false, out + part->offset);
 }
 
-bool pack_array(const Parameter *parameter, const ArrayRef *array, char *out) {
-    memcpy(out, &array->address, sizeof array->address);
-    return takes_dtype(parameter, array->dtype) && array->dense && (array->writable || !parameter->written) &&
-           !(array->address & (parameter->align - 1));
+/* As mdspans.py. The member's own `max` bounds the index of the last element. */
+bool pack_mdspan(const Member *member, const Member *parts, const ArrayRef *array, char *out) {
+    const Member *extents = parts + 1, *strides = extents + member->count;
+    int64_t size = member->element_size, bytes, span;
+    int rank = member->count;
+    if (!count_bytes(array, &bytes, &span)) return false;
+    store(out + parts->offset, array->address, 8);
+    if (member->kind == KIND_SPAN) return array->dense && !(bytes % size) && pack_index(extents, bytes / size, out);
+
+    int64_t per_element = size / array->itemsize; /* more than one for an element such as float4 */
+    if (size % array->itemsize || array->ndim != rank + (per_element > 1)) return false;
+    if (per_element > 1 && (array->shape[rank] != per_element || array->strides[rank] != 1)) return false;
+    int64_t dense = 1;
+    for (int step = 0; step < rank; step++) {
+        int axis = member->kind == KIND_MDSPAN_LEFT ? step : rank - 1 - step;
+        int64_t length = array->shape[axis], stride = dense;
+        if (array->address && length > 1) {
+            if (array->strides[axis] % per_element) return false;
+            stride = array->strides[axis] / per_element;
+        }
+        bool is_strided = member->kind == KIND_MDSPAN_STRIDE;
+        if (is_strided ? !pack_index(&strides[axis], stride, out) : stride != dense) return false;
+        if (!pack_index(&extents[axis], length, out)) return false;
+        if (length && __builtin_mul_overflow(dense, length, &dense)) return false;
+    }
+    return (uint64_t)(span / size) <= member->max;
 }

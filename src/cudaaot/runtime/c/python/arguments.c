@@ -1,109 +1,220 @@
-/* Reading one Python argument. arguments.py gives the same bytes, and takes more. */
+/* Reading one Python argument, or a field of one. arguments.py gives the same bytes, and takes more. */
 #include "launcher.h"
 
-static bool from_integer(const Parameter *parameter, PyObject *value, char *out) {
-    int overflow;
-    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    if (!overflow) return pack_integer(parameter, (uint64_t)number, number < 0, out);
-    uint64_t large = PyLong_AsUnsignedLongLong(value);
-    return !PyErr_Occurred() && pack_integer(parameter, large, false, out);
-}
-
-static bool from_real(const Parameter *parameter, PyObject *value, char *out) {
-    double number = PyFloat_Check(value) ? PyFloat_AS_DOUBLE(value) : PyLong_AsDouble(value);
-    return !(number == -1.0 && PyErr_Occurred()) && pack_real(parameter, number, out);
-}
-
-/* Steals the reference to `data`. */
-static bool from_bytes(const Parameter *parameter, PyObject *data, char *out) {
-    bool fits = data && PyBytes_Check(data) && (size_t)PyBytes_GET_SIZE(data) == parameter->size;
-    if (fits) memcpy(out, PyBytes_AS_STRING(data), parameter->size);
-    Py_XDECREF(data);
-    return fits;
-}
-
-static bool read_array_ref(Call *call, PyObject *ref, ArrayRef *array) {
-    if (!ref || ref == Py_None) return false;
-    PyObject *owner = FIELD(ref, ArrayRef, owner), *resource = FIELD(ref, ArrayRef, resource);
-    if (Py_IS_TYPE(owner, state.alias_type) && !is_unmoved(owner)) return false;
-    if (resource != Py_None) call->resources[call->resource_count++] = Py_NewRef(resource);
-    array->address = PyLong_AsUnsignedLongMask(FIELD(ref, ArrayRef, address));
-    array->dtype = PyLong_AsLong(FIELD(ref, ArrayRef, code));
-    array->dense = FIELD(ref, ArrayRef, dense) == Py_True;
-    array->writable = FIELD(ref, ArrayRef, writable) == Py_True;
-    long device = PyLong_AsLong(FIELD(ref, ArrayRef, device));
-    return device == call->layout->destination.device || device == state.pinned;
-}
-
-static bool read_dlpack(Call *call, PyObject *value, ArrayRef *array) {
-    /* The producer will make the stream wait, which must not happen in a capture. */
-    if (!call->stream.not_capturing) {
-        Py_BEGIN_ALLOW_THREADS
-        check_not_capturing(&state.driver, &call->stream);
-        Py_END_ALLOW_THREADS
+static bool read_integer(PyObject *value, long long *number) {
+    if (PyLong_Check(value)) {
+        *number = PyLong_AsLongLong(value);
+        return Py_TYPE(value)->tp_as_number->nb_int == PyLong_Type.tp_as_number->nb_int; /* Python calls int() */
     }
-    PyObject *handle = call->stream.not_capturing ? PyLong_FromUnsignedLongLong(call->stream.handle) : NULL;
-    if (!handle) return false;
-    PyObject *arguments[] = {value, handle, state.dlpack_version};
-    PyObject *capsule = PyObject_VectorcallMethod(names.__dlpack__, arguments, 1, state.dlpack_keywords);
-    Py_DECREF(handle);
-    if (!capsule) return false;
-
-    /* The capsule is left unconsumed, so it cleans up after itself. */
-    const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME);
-    bool usable = managed && managed->major == DLPACK_MAJOR && !(managed->flags & DLPACK_IS_COPY) &&
-                  read_tensor(&managed->tensor, call->layout->destination.device, array);
-    if (usable) array->writable = !(managed->flags & DLPACK_READ_ONLY);
-    Py_DECREF(capsule);
-    return usable;
-}
-
-static bool read_foreign(Call *call, PyObject *value, ArrayRef *array) {
-    /* The arrays of one launch are mostly of one type, so the last is cached. `array_types` keeps it alive. */
-    static PyTypeObject *latest_type;
-    static const DLPackExchangeAPI *latest_api;
-    if (Py_TYPE(value) != latest_type) {
-        PyObject *api = PyDict_GetItemWithError(state.array_types, (PyObject *)Py_TYPE(value));
-        if (!api) return false;
-        latest_type = Py_TYPE(value);
-        latest_api = PyLong_AsVoidPtr(api);
-    }
-    if (latest_api) return read_torch(latest_api, value, call->layout->destination.device, array);
-    return read_dlpack(call, value, array);
-}
-
-/* Views never nest, so this reads one array. */
-static bool read_array(Call *call, PyObject *value, ArrayRef *array) {
-    if (Py_IS_TYPE(value, state.buffer_type)) return read_array_ref(call, FIELD(value, Buffer, _array), array);
-    if (!Py_IS_TYPE(value, state.view_type)) return read_foreign(call, value, array);
-    PyObject *parts = FIELD(value, View, _parts);
-    if (!parts || !read_array(call, FIELD(parts, ViewParts, array), array)) return false;
-    if (FIELD(parts, ViewParts, code) != Py_None) array->dtype = PyLong_AsLong(FIELD(parts, ViewParts, code));
-    array->dense |= FIELD(parts, ViewParts, strided) == Py_True;
-    array->writable |= FIELD(parts, ViewParts, writable) == Py_True;
+    if (!is_numpy_integer(value)) return false;
+    *number = PyLong_AsLongLong(value); /* by its `__index__` */
     return true;
 }
 
-bool pack_argument(Call *call, const Parameter *parameter, PyObject *encoder, PyObject *value, char *out) {
-    ArrayRef array;
-    switch (parameter->kind) {
+/* It runs no Python. */
+bool read_count(PyObject *value, unsigned min, unsigned *count) {
+    long long number;
+    if (!read_integer(value, &number)) return false;
+    *count = (unsigned)number;
+    return number >= min && number <= UINT_MAX;
+}
+
+static PyObject *reader_of(const Call *call, unsigned index) {
+    return PyTuple_GET_ITEM(FIELD(call->fast_path, FastPath, readers), index);
+}
+
+static bool refuse(Call *call) {
+    call->is_refused = true;
+    return false;
+}
+
+static bool from_integer(Call *call, const Member *member, PyObject *value, char *out) {
+    int overflow;
+    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (!overflow) return pack_integer(member, (uint64_t)number, number < 0, out) || (!member->bits && refuse(call));
+    uint64_t large = PyLong_AsUnsignedLongLong(value);
+    return !PyErr_Occurred() && pack_integer(member, large, false, out);
+}
+
+static bool from_real(const Member *member, PyObject *value, char *out) {
+    double number = PyFloat_Check(value) ? PyFloat_AS_DOUBLE(value) : PyFloat_AsDouble(value);
+    return !(number == -1.0 && PyErr_Occurred()) && pack_real(member, number, out);
+}
+
+/* An empty member may share its byte with a neighbour. */
+static bool from_bytes(const Member *member, PyObject *data, char *out) {
+    if (!PyBytes_CheckExact(data) || PyBytes_GET_SIZE(data) != member->size) return false;
+    const char *restrict bytes = PyBytes_AS_STRING(data);
+    if (member->size == 1) *out |= *bytes;
+    else memcpy(out, bytes, member->size);
+    return true;
+}
+
+/* Python packs a rarer form of a value that can hold no address, and C does the rest of the launch. */
+static bool by_encoder(Call *call, unsigned index, PyObject *value, char *out) {
+    PyObject *encode = FIELD(reader_of(call, index), Reader, encode);
+    PyObject *data = encode == Py_None ? NULL : PyObject_CallOneArg(encode, value);
+    bool packed = data && from_bytes(&call->layout->members[index], data, out);
+    Py_XDECREF(data);
+    return packed && (!call->owners || keep_owner(call, Py_NewRef(value))); /* it may be a texture object */
+}
+
+/* For a pointer or an mdspan. */
+static ArrayRef *from_array(Call *call, const Member *member, PyObject *value, bool with_axes, ArrayRef *array) {
+    if (member->rule) {
+        PassedArray *passed = &call->arrays[member->rule - 1];
+        passed->is_present = true;
+        array = &passed->array;
+    }
+    if (!read_array(call, value, with_axes, array)) return NULL;
+    if (takes_array(&member->pointee, array)) return array;
+    call->is_refused = (array->dtype >> 8 & 0xFF) != DLPACK_OPAQUE; /* Python takes more records than C knows */
+    return NULL;
+}
+
+static bool pack_pointer(Call *call, const Member *member, PyObject *value, char *out) {
+    if (value == Py_None) return true;
+    if (PyLong_CheckExact(value)) return !member->rule && from_integer(call, member, value, out);
+    ArrayRef unnamed, *array = from_array(call, member, value, member->rule, &unnamed);
+    if (!array) return false;
+    memcpy(out, &array->address, sizeof array->address);
+    if (!member->rule || array->dense || member->pointee.any_strides) return true;
+    int64_t bytes, span; /* a strided view has no more memory than it spans */
+    return count_bytes(array, &bytes, &span) && span >= bytes;
+}
+
+/* A list can shrink while a producer's Python runs, so each item is looked up afresh and held. */
+static bool pack_item(Call *call, unsigned index, PyObject *sequence, unsigned at, char *out) {
+    if (at >= PySequence_Fast_GET_SIZE(sequence)) return false;
+    PyObject *item = Py_NewRef(PySequence_Fast_GET_ITEM(sequence, at));
+    bool packed = pack_member(call, index, item, out);
+    Py_DECREF(item);
+    return packed;
+}
+
+static bool pack_elements(Call *call, const Member *member, PyObject *sequence, char *out) {
+    unsigned size = call->layout->members[member->first].size;
+    for (unsigned at = 0; at < member->count; at++)
+        if (!pack_item(call, member->first, sequence, at, out + at * size)) return false;
+    return true;
+}
+
+static bool pack_positions(Call *call, const Member *member, PyObject *sequence, char *out) {
+    const Member *fields = &call->layout->members[member->first];
+    for (unsigned at = 0; at < member->count; at++)
+        if (!pack_item(call, member->first + at, sequence, at, out + fields[at].offset)) return false;
+    return true;
+}
+
+typedef struct {
+    Py_ssize_t used; /* the keys that are this struct's */
+    bool is_whole;   /* they give all that a plain dict must */
+} Named;
+
+/* The fields of an anonymous member, whose name is None, stand in the same dict. */
+static bool pack_names(Call *call, unsigned index, PyObject *dict, char *out, Named *named) {
+    const Member *member = &call->layout->members[index], *fields = &call->layout->members[member->first];
+    PyObject *keys = FIELD(reader_of(call, index), Reader, names);
+    unsigned given = 0, whole = 0;
+    *named = (Named){0};
+    if (keys == Py_None) return false;
+    for (unsigned at = 0; at < member->count; at++) {
+        PyObject *key = PyTuple_GET_ITEM(keys, at);
+        Named inner = {0};
+        if (key == Py_None) {
+            if (!pack_names(call, member->first + at, dict, out + fields[at].offset, &inner)) return false;
+            if (inner.used && !inner.is_whole && !IS(dict, zeroed)) return false;
+        } else if (named->used < PyDict_GET_SIZE(dict)) {
+            PyObject *value = Py_XNewRef(PyDict_GetItem(dict, key));
+            bool packed = !value || pack_member(call, member->first + at, value, out + fields[at].offset);
+            inner = (Named){value != NULL, value != NULL};
+            Py_XDECREF(value);
+            if (!packed) return false;
+        }
+        named->used += inner.used;
+        given += inner.used > 0;
+        whole += inner.is_whole;
+    }
+    named->is_whole = member->kind == KIND_UNION ? given == 1 : whole == member->count;
+    return member->kind != KIND_UNION || given <= 1;
+}
+
+static bool pack_struct(Call *call, unsigned index, PyObject *value, char *out) {
+    const Member *member = &call->layout->members[index], *first = &call->layout->members[member->first];
+    if (is_dict(value)) {
+        Named named;
+        return pack_names(call, index, value, out, &named) && named.used == PyDict_GET_SIZE(value) &&
+               (named.is_whole || IS(value, zeroed));
+    }
+    bool is_listed = is_sequence(value);
+    if (is_listed && member->kind == KIND_STRUCT && PySequence_Fast_GET_SIZE(value) == member->count) {
+        if (member->count != 1 || first->kind == KIND_POINTER || first->kind == KIND_INTEGER ||
+            first->kind == KIND_REAL)
+            return pack_positions(call, member, value, out);
+        /* A lone number is the one element of the one field, and not that field. These are sure to be no number. */
+        PyObject *only = PySequence_Fast_GET_ITEM(value, 0);
+        const DLPackExchangeAPI *api;
+        if (is_sequence(only) || is_dict(only) || IS(only, Buffer) || IS(only, View) || IS(only, TensorMap) ||
+            library_of(only, &api))
+            return pack_positions(call, member, value, out);
+    } else if (member->wraps && (is_listed || PyFloat_CheckExact(value) || PyLong_CheckExact(value))) {
+        return pack_member(call, member->first, value, out + first->offset);
+    }
+    return by_encoder(call, index, value, out);
+}
+
+static bool pack_number(Call *call, unsigned index, PyObject *value, char *out) {
+    const Member *member = &call->layout->members[index];
+    if (member->variable) {
+        if (value == Py_Ellipsis) return call->layout->contract.variables[member->variable - 1].has_source;
+        call->values[member->variable - 1].is_passed = true;
+    }
+    if (PyLong_CheckExact(value) || PyBool_Check(value)) return from_integer(call, member, value, out);
+    if (!member->is_untyped && is_numpy_integer(value)) {
+        PyObject *number = PyNumber_Index(value);
+        bool packed = number && from_integer(call, member, number, out);
+        Py_XDECREF(number);
+        return packed;
+    }
+    PyObject *enumerators = FIELD(reader_of(call, index), Reader, names);
+    if (!PyUnicode_CheckExact(value) || enumerators == Py_None) return by_encoder(call, index, value, out);
+    PyObject *number = PyDict_GetItem(enumerators, value);
+    return number && from_integer(call, member, number, out);
+}
+
+bool pack_member(Call *call, unsigned index, PyObject *value, char *out) {
+    const Member *member = &call->layout->members[index];
+    if (member->takes_bytes && PyBytes_CheckExact(value) && PyBytes_GET_SIZE(value) == member->size)
+        return from_bytes(member, value, out);
+    ArrayRef unnamed, *array;
+    switch (member->kind) {
         case KIND_POINTER:
-            if (PyLong_CheckExact(value)) return from_integer(parameter, value, out);
-            if (value == Py_None) return pack_integer(parameter, 0, false, out);
-            return read_array(call, value, &array) && pack_array(parameter, &array, out);
-        case KIND_TENSOR_MAP:
-            if (!Py_IS_TYPE(value, state.tensor_map_type)) return false;
-            if (!read_array_ref(call, FIELD(value, TensorMap, _array), &array)) return false;
-            if (encoder == Py_None) return from_bytes(parameter, Py_XNewRef(FIELD(value, TensorMap, _bytes)), out);
-            break;
+            return pack_pointer(call, member, value, out);
         case KIND_INTEGER:
-            if (PyLong_CheckExact(value) || PyBool_Check(value)) return from_integer(parameter, value, out);
-            break;
+            return pack_number(call, index, value, out);
         case KIND_REAL:
-            if (PyFloat_Check(value) || PyLong_CheckExact(value)) return from_real(parameter, value, out);
+            if (PyFloat_Check(value) || PyLong_CheckExact(value) ||
+                PySet_Contains(state.real_types, (PyObject *)Py_TYPE(value)) == 1)
+                return from_real(member, value, out);
             break;
+        case KIND_TENSOR_MAP:
+            return pack_tensor_map(call, member, value, out);
+        case KIND_ARRAY:
+            if (is_sequence(value) && PySequence_Fast_GET_SIZE(value) == member->count)
+                return pack_elements(call, member, value, out);
+            break;
+        case KIND_STRUCT:
+        case KIND_UNION:
+            return pack_struct(call, index, value, out);
+        case KIND_SPAN:
+        case KIND_MDSPAN_RIGHT:
+        case KIND_MDSPAN_LEFT:
+        case KIND_MDSPAN_STRIDE:
+            if (value == Py_None) return member->rule;
+            array = from_array(call, member, value, true, &unnamed);
+            return array && pack_mdspan(member, &call->layout->members[member->first], array, out);
         case KIND_OTHER:
             break;
     }
-    return encoder != Py_None && from_bytes(parameter, PyObject_CallOneArg(encoder, value), out);
+    return by_encoder(call, index, value, out);
 }

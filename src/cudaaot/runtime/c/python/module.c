@@ -8,7 +8,23 @@ Names names;
 
 _Static_assert(sizeof(void *) == sizeof(unsigned long), "addresses are parsed with the format k");
 
-static PyObject *no_arguments;
+/* Python will raise an ordinary exception again, with its own message. A KeyboardInterrupt would be lost. */
+bool may_go_to_python(void) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return false;
+    PyErr_Clear();
+    return true;
+}
+
+/* Steals the reference to `plain`, which may be null. */
+PyObject *finish_record(PyTypeObject *type, PyObject *plain) {
+    bool is_filled = plain;
+    for (Py_ssize_t i = 0; is_filled && i < PyTuple_GET_SIZE(plain); i++) is_filled = PyTuple_GET_ITEM(plain, i);
+    PyObject *arguments = is_filled ? PyTuple_Pack(1, plain) : NULL;
+    PyObject *record = arguments ? PyTuple_Type.tp_new(type, arguments, NULL) : NULL;
+    Py_XDECREF(arguments);
+    Py_XDECREF(plain);
+    return record;
+}
 
 static bool find_function(PyObject *address_of, const char *name, int version, void *out) {
     PyObject *found = PyObject_CallFunction(address_of, "si", name, version);
@@ -26,24 +42,30 @@ static bool find_field(PyObject *locate, const char *type, const char *name, Py_
     return !PyErr_Occurred();
 }
 
+/* The reference is never dropped, so the objects in `state` live as long as the process. */
+static bool find_type(PyObject *types, const char *name, PyTypeObject **type, Py_ssize_t *length) {
+    if (!(*type = (PyTypeObject *)PyMapping_GetItemString(types, name))) return false;
+    if (!PyType_IsSubtype(*type, &PyTuple_Type)) return true;
+    PyObject *fields = PyObject_GetAttrString((PyObject *)*type, "_fields");
+    *length = fields ? PyTuple_Size(fields) : -1;
+    Py_XDECREF(fields);
+    return *length >= 0;
+}
+
 #define FIND_FUNCTION(name, version) if (!find_function(address_of, #name, version, &state.driver.name)) return NULL;
 #define FIND_FIELD(type, name) if (!find_field(locate, #type, #name, &state.type##_##name)) return NULL;
+#define FIND_TYPE(type) if (!find_type(types, #type, &state.type##_type, &state.type##_length)) return NULL;
+#define FIND_TABLE(name) if (!(state.name = PyMapping_GetItemString(tables, #name))) return NULL;
 
 static PyObject *connect_driver(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *keys[] = {"address_of", "locate", "stream_type", "buffer_type", "view_type", "tensor_map_type",
-                           "alias_type", "array_types", "foreign_streams", "fixed_handle_types", "handle_readers",
-                           "integer_types", "callback_threads", "pinned", NULL};
-    PyObject *address_of, *locate;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOOOOOOO!O!O!O!O!O!i", keys, &address_of, &locate,
-                                     &state.stream_type, &state.buffer_type, &state.view_type, &state.tensor_map_type,
-                                     &state.alias_type, &PyDict_Type, &state.array_types, &PyDict_Type,
-                                     &state.foreign_streams, &PySet_Type, &state.fixed_handle_types, &PyDict_Type,
-                                     &state.handle_readers, &PySet_Type, &state.integer_types, &PySet_Type,
-                                     &state.callback_threads, &state.pinned))
+    static char *keys[] = {"address_of", "locate", "types", "tables", NULL};
+    PyObject *address_of, *locate, *types, *tables;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOOO", keys, &address_of, &locate, &types, &tables))
         return NULL;
     DRIVER_FUNCTIONS(FIND_FUNCTION)
     FIELDS(FIND_FIELD)
-    if (!PyDict_Copy(keywords)) return NULL; /* never freed, so the objects in `state` live as long as the process */
+    TYPES(FIND_TYPE)
+    TABLES(FIND_TABLE)
     state.connected = true;
     Py_RETURN_NONE;
 }
@@ -65,56 +87,6 @@ static PyObject *check_aliases(PyObject *Py_UNUSED(module), PyObject *aliases) {
 static PyObject *disconnect_driver(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     state.connected = false;
     Py_RETURN_NONE;
-}
-
-static bool read_parameter(PyObject *fields, Parameter *out) {
-    static char *keys[] = {"kind", "size", "min", "max", "align", "written", "dtypes", NULL};
-    const char *kind;
-    PyObject *dtypes;
-    if (!PyArg_ParseTupleAndKeywords(no_arguments, fields, "snLKKpO", keys, &kind, &out->size, &out->min, &out->max,
-                                     &out->align, &out->written, &dtypes))
-        return false;
-    for (int i = 0; i < MAX_DTYPES; i++) {
-        PyObject *code = PyTuple_GetItem(dtypes, i);
-        if (!code || !PyArg_Parse(code, "i", &out->dtypes[i])) return false;
-    }
-    if (!strcmp(kind, "integer")) out->kind = KIND_INTEGER;
-    if (!strcmp(kind, "real")) out->kind = KIND_REAL;
-    if (!strcmp(kind, "pointer")) out->kind = KIND_POINTER;
-    if (!strcmp(kind, "tensor_map")) out->kind = KIND_TENSOR_MAP;
-    return true;
-}
-
-#define XYZ(shape) &(shape).x, &(shape).y, &(shape).z
-
-static PyObject *make_layout(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *keys[] = {"device", "context", "function", "max_grid", "max_block", "required_block",
-                           "required_cluster", "max_threads", "max_shared_bytes", "max_cluster_blocks",
-                           "blocks_are_clusters", "parameters", "grid", "block", "cluster", "shared_bytes",
-                           "cooperative", "dependent", "packed", NULL};
-    union {
-        Layout layout;
-        char room[sizeof(Layout) + MAX_PARAMETERS * sizeof(Parameter)];
-    } made = {.room = {0}};
-    Layout *layout = &made.layout;
-    Destination *to = &layout->destination;
-    LaunchLimits *limits = &layout->limits;
-    LaunchConfig *config = &layout->bound_config;
-    PyObject *parameters = no_arguments;
-    if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "ikk|(III)(III)(III)(III)IIIpO!(III)(III)(III)Ippk", keys, &to->device, &to->context,
-            &to->function, XYZ(limits->max_grid), XYZ(limits->max_block), XYZ(limits->required_block),
-            XYZ(limits->required_cluster), &limits->max_threads, &limits->max_shared_bytes, &limits->max_cluster_blocks,
-            &limits->blocks_are_clusters, &PyTuple_Type, &parameters, XYZ(config->grid), XYZ(config->block),
-            XYZ(config->cluster), &config->shared_bytes, &config->cooperative, &config->dependent,
-            &layout->bound_parameters))
-        return NULL;
-    layout->count = PyTuple_GET_SIZE(parameters);
-    if (layout->count > MAX_PARAMETERS) Py_RETURN_NONE;
-    for (Py_ssize_t i = 0; i < layout->count; i++)
-        if (!read_parameter(PyTuple_GET_ITEM(parameters, i), &layout->parameters[i])) return NULL;
-    if (!assign_offsets(layout->parameters, layout->count)) Py_RETURN_NONE;
-    return PyBytes_FromStringAndSize(made.room, (char *)(layout->parameters + layout->count) - made.room);
 }
 
 /* A consumer may call a deleter on any thread, while an exception is being raised, or after Python has shut down. */
@@ -195,11 +167,13 @@ PyMODINIT_FUNC PyInit__launcher(void) {
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_launcher", .m_size = -1, .m_methods = functions};
     NAMES(INTERN)
-    if (!(no_arguments = PyTuple_New(0)) ||
-        !(state.dlpack_keywords = PyTuple_Pack(2, names.stream, names.max_version)) ||
+    if (!(state.dlpack_keywords = PyTuple_Pack(2, names.stream, names.max_version)) ||
         !(state.dlpack_version = Py_BuildValue("ii", DLPACK_MAJOR, DLPACK_MINOR)))
         return NULL;
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &launchable_type) < 0) Py_CLEAR(module);
+    encodable_type.tp_new = PyBaseObject_Type.tp_new;
+    if (module && (PyModule_AddType(module, &launchable_type) || PyModule_AddType(module, &encodable_type) ||
+                   PyModule_AddType(module, &finder_type)))
+        Py_CLEAR(module);
     return module;
 }

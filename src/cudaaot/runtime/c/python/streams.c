@@ -28,15 +28,12 @@ static bool ask_for_handle(PyObject *stream, uintptr_t *handle) {
     return found;
 }
 
-static const Layout *layout_of(PyObject *path) {
-    return (const Layout *)PyBytes_AS_STRING(FIELD(path, FastPath, layout));
-}
-
 static bool take(Call *call, PyObject *path) {
     if (!path) return false;
     call->fast_path = Py_NewRef(path);
     call->layout = layout_of(path);
-    return true;
+    if (call->device == ANY_DEVICE) call->device = call->layout->destination.device;
+    return call->device == call->layout->destination.device;
 }
 
 static bool for_stream_ref(Call *call, PyObject *paths, PyObject *ref) {
@@ -46,32 +43,56 @@ static bool for_stream_ref(Call *call, PyObject *paths, PyObject *ref) {
            take(call, PyDict_GetItemWithError(paths, FIELD(ref, StreamRef, device)));
 }
 
-static bool for_context(Call *call, PyObject *paths, void *context) {
+static bool for_context(Call *call, PyObject *paths, void *context, int device) {
     PyObject *path;
     for (Py_ssize_t position = 0; PyDict_Next(paths, &position, NULL, &path);) {
         const Destination *destination = &layout_of(path)->destination;
-        if (context ? destination->context == context : destination->device == 0) return take(call, path);
+        if (context ? destination->context == context : destination->device == device) return take(call, path);
     }
     return false;
 }
 
-/* It is taken to be of the current context, or of device 0. An array on another device then declines the call. */
+/* Unless the call knows its device, it is the current context's, or 0. An array on another then declines the call. */
 static bool for_default_stream(Call *call, PyObject *paths) {
     void *context;
-    if (state.driver.cuCtxGetCurrent(&context)) return false; /* this reads a thread-local, and never waits */
+    int device;
+    if (state.driver.cuCtxGetCurrent(&context)) return false; /* these two read a thread-local, and never wait */
+    if (context && call->device != ANY_DEVICE && call->stream.handle == LEGACY_STREAM) {
+        if (state.driver.cuCtxGetDevice(&device)) return false;
+        if (device != call->device) context = NULL;
+    }
     call->stream.needs_context = !context;
-    call->stream.not_capturing = call->stream.handle == LEGACY_STREAM;
-    return for_context(call, paths, context);
+    call->stream.is_queried = call->stream.handle == LEGACY_STREAM; /* which never captures */
+    return for_context(call, paths, context, call->device == ANY_DEVICE ? 0 : call->device);
 }
 
 /* Handles get reused, so the driver is asked every time. */
 static bool for_unknown_stream(Call *call, PyObject *paths) {
     void *context;
+    bool is_known;
     Py_BEGIN_ALLOW_THREADS
-    if (!state.driver.cuStreamGetCtx((void *)call->stream.handle, &context))
-        check_not_capturing(&state.driver, &call->stream);
+    is_known = !state.driver.cuStreamGetCtx((void *)call->stream.handle, &context) &&
+               query_capture(&state.driver, &call->stream);
     Py_END_ALLOW_THREADS
-    return call->stream.not_capturing && for_context(call, paths, context);
+    return is_known && for_context(call, paths, context, ANY_DEVICE);
+}
+
+static bool for_handle(Call *call, PyObject *paths) {
+    static PyObject *latest_ref; /* its owner keeps its handle from being reused */
+    static uintptr_t latest_handle;
+    if (call->stream.handle <= PER_THREAD_STREAM) return for_default_stream(call, paths);
+    if (call->stream.handle == latest_handle) return for_stream_ref(call, paths, latest_ref);
+    PyObject *key = PyLong_FromUnsignedLongLong(call->stream.handle);
+    if (!key) return false;
+    PyObject *ref = PyDict_GetItem(state.foreign_streams, key);
+    Py_DECREF(key);
+    if (!ref) return for_unknown_stream(call, paths);
+    bool found = for_stream_ref(call, paths, ref);
+    if (found) {
+        latest_handle = call->stream.handle;
+        Py_XSETREF(latest_ref, Py_NewRef(ref));
+    }
+    return found;
 }
 
 /* The last stream of one of the `fixed_handle_types`, whose `__cuda_stream__` need not be called again. */
@@ -80,37 +101,106 @@ static struct {
     uintptr_t handle;
 } latest;
 
-static void remember(const Call *call) {
-    if (PySet_Contains(state.fixed_handle_types, (PyObject *)Py_TYPE(call->stream_object)) != 1) return;
+static void remember(const Call *call, PyObject *object) {
+    if (call->stream.handle > PER_THREAD_STREAM && !call->stream_ref) return;
+    if (PySet_Contains(state.fixed_handle_types, (PyObject *)Py_TYPE(object)) != 1) return;
     PyObject *earlier_object = latest.object, *earlier_ref = latest.ref;
-    latest.object = Py_NewRef(call->stream_object);
+    latest.object = Py_NewRef(object);
     latest.ref = Py_XNewRef(call->stream_ref);
     latest.handle = call->stream.handle;
     Py_XDECREF(earlier_object);
     Py_XDECREF(earlier_ref);
 }
 
-static bool for_foreign_stream(Call *call, PyObject *paths) {
-    PyObject *object = call->stream_object, *ref = NULL;
+static bool for_foreign_stream(Call *call, PyObject *paths, PyObject *object) {
     uintptr_t *handle = &call->stream.handle;
     if (object == latest.object) {
         *handle = latest.handle;
         return latest.ref ? for_stream_ref(call, paths, latest.ref) : for_default_stream(call, paths);
     }
     if (!(PyLong_Check(object) ? read_handle(object, handle) : ask_for_handle(object, handle))) return false;
-    if (*handle > PER_THREAD_STREAM) {
-        PyObject *key = PyLong_FromUnsignedLongLong(*handle);
-        if (!key) return false;
-        ref = PyDict_GetItem(state.foreign_streams, key);
-        Py_DECREF(key);
-        if (!ref) return for_unknown_stream(call, paths);
-    }
-    bool found = ref ? for_stream_ref(call, paths, ref) : for_default_stream(call, paths);
-    if (found) remember(call);
+    bool found = for_handle(call, paths);
+    if (found) remember(call, object);
     return found;
 }
 
-static bool is_in_host_callback(void) {
+static bool has_current_stream(PyObject *library) {
+    return library && library != Py_None && FIELD(library, Library, current_stream) != Py_None;
+}
+
+static bool ask_for_device(PyObject *array, const DLPackExchangeAPI *api, int *device) {
+    DLTensor described;
+    if (api) {
+        if (!api->describe || api->describe(array, &described)) return false;
+        *device = described.device_id;
+        return true;
+    }
+    PyObject *place = PyObject_GetAttr(array, names.device), *id = place ? PyObject_GetAttr(place, names.id) : NULL;
+    bool found = id && PyArg_Parse(id, "i", device);
+    Py_XDECREF(id);
+    Py_XDECREF(place);
+    return found;
+}
+
+/* The first array, at any depth, of a library that has a current stream. It runs no Python, and gives up when deep. */
+static PyObject *find_array(PyObject *value, int depth, PyObject **library) {
+    const DLPackExchangeAPI *api;
+    PyObject *item, *found = NULL;
+    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || depth > 8) return NULL;
+    if (is_dict(value)) {
+        for (Py_ssize_t position = 0; !found && PyDict_Next(value, &position, NULL, &item);)
+            found = find_array(item, depth + 1, library);
+    } else if (is_sequence(value)) {
+        for (Py_ssize_t at = 0; !found && at < PySequence_Fast_GET_SIZE(value); at++)
+            found = find_array(PySequence_Fast_GET_ITEM(value, at), depth + 1, library);
+    } else if (IS(value, View)) {
+        item = FIELD(value, View, _parts);
+        if (item) found = find_array(FIELD(item, ViewParts, array), depth + 1, library);
+    } else {
+        item = IS(value, TensorMap) ? FIELD(value, TensorMap, _array) : NULL;
+        *library = item ? FIELD(item, ArrayRef, library) : library_of(value, &api);
+        if (has_current_stream(*library)) found = value;
+    }
+    return found;
+}
+
+/* Packing declines an array of another such library or device. So a kernel that one device has loaded assumes that. */
+static bool find_library(Call *call, PyObject *paths, PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *path = NULL, *array = NULL, *library;
+    for (Py_ssize_t position = 0; PyDict_Next(paths, &position, NULL, &path);) {
+        call->device = layout_of(path)->destination.device;
+        if (FIELD(path, FastPath, library) != Py_None) return (call->library = FIELD(path, FastPath, library));
+    }
+    for (Py_ssize_t i = 0; path && !array && i < count; i++) array = find_array(arguments[i], 0, &library);
+    if (!array) return false;
+    call->library = library;
+    if (PyDict_GET_SIZE(paths) == 1) return true;
+    if (IS(array, TensorMap)) return PyArg_Parse(FIELD(array, TensorMap, _device), "i", &call->device);
+    Py_INCREF(array);
+    bool found = ask_for_device(array, exchange_api_of(library), &call->device);
+    Py_DECREF(array);
+    return found;
+}
+
+static PyObject *current_stream_object(const Call *call) {
+    return PyObject_CallFunction(FIELD(call->library, Library, current_stream), "i", call->device);
+}
+
+static bool for_current_stream(Call *call, PyObject *paths) {
+    const DLPackExchangeAPI *api = exchange_api_of(call->library);
+    void *handle;
+    if (api && api->major == DLPACK_MAJOR && api->current_work_stream) {
+        if (api->current_work_stream(DLPACK_CUDA, call->device, &handle)) return false;
+        call->stream.handle = handle ? (uintptr_t)handle : LEGACY_STREAM;
+        return for_handle(call, paths);
+    }
+    PyObject *object = current_stream_object(call);
+    bool found = object && for_foreign_stream(call, paths, object);
+    Py_XDECREF(object);
+    return found;
+}
+
+bool is_in_host_callback(void) {
     if (PySet_GET_SIZE(state.callback_threads) == 0) return false;
     PyObject *thread = PyLong_FromUnsignedLong(PyThread_get_thread_ident());
     bool found = !thread || PySet_Contains(state.callback_threads, thread) != 0;
@@ -118,25 +208,31 @@ static bool is_in_host_callback(void) {
     return found;
 }
 
-bool resolve_stream(Call *call, PyObject *paths) {
+bool resolve_stream(Call *call, PyObject *paths, PyObject *const *arguments, Py_ssize_t count) {
     PyObject *object = call->stream_object;
-    if (!state.connected || !object || !paths || !PyDict_CheckExact(paths) || is_in_host_callback()) return false;
-    if (!Py_IS_TYPE(object, state.stream_type)) return for_foreign_stream(call, paths);
-    return for_stream_ref(call, paths, FIELD(object, Stream, _ref));
+    if (!object || !paths || !PyDict_CheckExact(paths) || is_in_host_callback()) return false;
+    if (IS(object, Stream)) return for_stream_ref(call, paths, FIELD(object, Stream, _ref));
+    if (!PyUnicode_CheckExact(object)) return for_foreign_stream(call, paths, object);
+    return (object == names.current || PyUnicode_Compare(object, names.current) == 0) &&
+           find_library(call, paths, arguments, count) && for_current_stream(call, paths);
 }
 
-/* Resource.record_use, which calls Python only for a stream that the resource has not seen. */
+/* Resource.record_use. It calls Python only to resolve a stream that is new to both the resource and C. */
 static bool record_use(const Call *call, PyObject *resource) {
-    if (call->stream_ref && FIELD(resource, Resource, latest) == call->stream_ref) return true;
+    PyObject *ref = call->stream_ref, *users = FIELD(resource, Resource, users);
+    if (ref && FIELD(resource, Resource, latest) == ref) return true;
 
-    int device = call->layout->destination.device;
-    PyObject *key = PyLong_FromUnsignedLongLong(call->stream.handle << 8 | (unsigned)device); /* StreamRef.key */
-    int known = key ? PyDict_Contains(FIELD(resource, Resource, users), key) : -1;
+    PyObject *key = PyLong_FromUnsignedLongLong(call->stream.handle << 8 | (unsigned)call->device); /* StreamRef.key */
+    int known = key ? PyDict_Contains(users, key) : -1;
+    if (!known && ref && PyDict_GET_SIZE(users) < PyLong_AsLong(state.max_users))
+        known = PyDict_SetItem(users, key, ref) ? -1 : 1;
     Py_XDECREF(key);
-    if (known > 0 && call->stream_ref) Py_XSETREF(FIELD(resource, Resource, latest), Py_NewRef(call->stream_ref));
+    if (known > 0 && ref) Py_XSETREF(FIELD(resource, Resource, latest), Py_NewRef(ref));
     if (known) return known > 0;
 
-    PyObject *result = PyObject_CallMethod(resource, "record_launch", "Oi", call->stream_object, device);
+    PyObject *stream = call->library ? current_stream_object(call) : Py_NewRef(call->stream_object);
+    PyObject *result = stream ? PyObject_CallMethod(resource, "record_launch", "Oi", stream, call->device) : NULL;
+    Py_XDECREF(stream);
     Py_XDECREF(result);
     return result != NULL;
 }
@@ -145,7 +241,7 @@ bool record_uses(Call *call) {
     PyObject *always = FIELD(call->fast_path, FastPath, resources);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(always); i++)
         if (!record_use(call, PyTuple_GET_ITEM(always, i))) return false;
-    for (Py_ssize_t i = 0; i < call->resource_count; i++)
+    for (unsigned i = 0; i < call->resource_count; i++)
         if (!record_use(call, call->resources[i])) return false;
     return true;
 }

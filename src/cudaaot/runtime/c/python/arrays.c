@@ -1,0 +1,169 @@
+/* Reading a Buffer, a view or another library's array, as memory/foreign.py does. */
+#include "launcher.h"
+
+const DLPackExchangeAPI *exchange_api_of(PyObject *library) {
+    return PyLong_AsVoidPtr(FIELD(library, Library, exchange_api));
+}
+
+/* Null for a type that Python has not read. A Library lasts as long as the process. */
+PyObject *library_of(PyObject *value, const DLPackExchangeAPI **api) {
+    /* The arrays of one launch are mostly of one type, so the last is cached. `array_types` keeps it alive. */
+    static PyTypeObject *latest_type;
+    static PyObject *latest_library;
+    static const DLPackExchangeAPI *latest_api;
+    if (Py_TYPE(value) != latest_type) {
+        PyObject *library = PyDict_GetItem(state.array_types, (PyObject *)Py_TYPE(value));
+        if (!library) return NULL;
+        latest_type = Py_TYPE(value);
+        latest_library = library;
+        latest_api = exchange_api_of(library);
+    }
+    *api = latest_api;
+    return latest_library;
+}
+
+static bool suits_stream(const Call *call, PyObject *library) {
+    return !call->library || library == call->library || library == Py_None ||
+           FIELD(library, Library, current_stream) == Py_None;
+}
+
+/* Steals the reference, which may be null. */
+bool keep_owner(Call *call, PyObject *owner) {
+    bool kept = owner && PyList_Append(call->owners, owner) == 0;
+    Py_XDECREF(owner);
+    return kept;
+}
+
+static bool storage_holds(TorchTensor tensor, int64_t bytes) {
+    int64_t size;
+    return !state.torch.storage_size(tensor, &size) && bytes <= size;
+}
+
+static bool is_unmoved(PyObject *alias) {
+    void *impl = PyLong_AsVoidPtr(FIELD(alias, TensorAlias, impl)), *address;
+    return state.torch.data_ptr && storage_holds(&impl, PyLong_AsLongLong(FIELD(alias, TensorAlias, storage_bytes))) &&
+           !state.torch.data_ptr(&impl, &address) && address == PyLong_AsVoidPtr(FIELD(alias, TensorAlias, address));
+}
+
+bool are_unmoved(PyObject *aliases) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(aliases); i++)
+        if (!is_unmoved(PyTuple_GET_ITEM(aliases, i))) return false;
+    return true;
+}
+
+static bool read_ref_axes(PyObject *ref, ArrayRef *array) {
+    PyObject *shape = FIELD(ref, ArrayRef, shape), *strides = FIELD(ref, ArrayRef, strides);
+    if (PyTuple_GET_SIZE(shape) > MAX_AXES || array->itemsize < 1) return false;
+    array->ndim = (int)PyTuple_GET_SIZE(shape);
+    for (int axis = 0; axis < array->ndim; axis++) {
+        int64_t bytes = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, axis));
+        array->shape[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, axis));
+        array->strides[axis] = bytes / array->itemsize;
+        if (bytes % array->itemsize) return false;
+    }
+    return !PyErr_Occurred();
+}
+
+bool read_array_ref(Call *call, PyObject *ref, bool with_axes, ArrayRef *array) {
+    if (!ref || ref == Py_None || call->resource_count == call->max_resources) return false;
+    PyObject *owner = FIELD(ref, ArrayRef, owner), *resource = FIELD(ref, ArrayRef, resource);
+    if (IS(owner, TensorAlias) && !is_unmoved(owner)) return false;
+    if (resource != Py_None) call->resources[call->resource_count++] = Py_NewRef(resource);
+    if (call->owners && !keep_owner(call, Py_NewRef(owner))) return false;
+    array->address = PyLong_AsUnsignedLongMask(FIELD(ref, ArrayRef, address));
+    array->dtype = PyLong_AsLong(FIELD(ref, ArrayRef, code));
+    array->dense = FIELD(ref, ArrayRef, dense) == Py_True;
+    array->writable = FIELD(ref, ArrayRef, writable) == Py_True;
+    array->any_strides = false;
+    if (with_axes) array->itemsize = PyLong_AsLongLong(FIELD(ref, ArrayRef, itemsize));
+    long device = PyLong_AsLong(FIELD(ref, ArrayRef, device));
+    if (call->device == ANY_DEVICE) call->device = (int)device;
+    return (device == call->device || device == PyLong_AsLong(state.pinned)) &&
+           suits_stream(call, FIELD(ref, ArrayRef, library)) && (!with_axes || read_ref_axes(ref, array));
+}
+
+static bool read_described(Call *call, const DLTensor *tensor, bool with_axes, ArrayRef *array) {
+    if (call->device == ANY_DEVICE) call->device = tensor->device_id;
+    array->any_strides = false;
+    return read_tensor(tensor, call->device, array) && (!with_axes || read_axes(tensor, array));
+}
+
+static PyObject *make_alias(PyObject *tensor, uint64_t address, int64_t storage_bytes) {
+    PyObject *alias = BEGIN_RECORD(TensorAlias);
+    PyObject *detached = alias ? PyObject_CallMethodNoArgs(tensor, names.detach) : NULL;
+    if (detached) {
+        FIELD(alias, TensorAlias, tensor) = detached;
+        FIELD(alias, TensorAlias, address) = PyLong_FromUnsignedLongLong(address);
+        FIELD(alias, TensorAlias, storage_bytes) = PyLong_FromLongLong(storage_bytes);
+        FIELD(alias, TensorAlias, impl) = PyObject_GetAttr(detached, names._cdata);
+    }
+    return FINISH_RECORD(TensorAlias, alias);
+}
+
+/* With the checks of torch_tensors.py. */
+static bool read_torch(Call *call, const DLPackExchangeAPI *api, PyObject *value, bool with_axes, ArrayRef *array) {
+    DLTensor described;
+    if (!state.torch.is_neg || api->major != DLPACK_MAJOR || !api->describe || api->describe(value, &described) != 0)
+        return false;
+    array->writable = true;
+    /* A complex tensor may be a lazy conjugate, which is left to Python. */
+    if (described.code == DLPACK_COMPLEX || !read_described(call, &described, with_axes, array)) return false;
+    if (!array->address) return true;
+    TorchTensor tensor = (TorchTensor)(value + 1); /* Python has seen that it follows the object's head */
+    int64_t offset;
+    if (state.torch.is_neg(tensor) || state.torch.storage_offset(tensor, &offset)) return false;
+    int64_t bytes = (offset + tensor_span(&described)) * array->itemsize;
+    if (!storage_holds(tensor, bytes)) return false;
+    return !call->owners || keep_owner(call, make_alias(value, array->address, bytes));
+}
+
+/* The producer makes the stream that it is given wait, which must not happen in a capture. */
+static PyObject *stream_for_producer(Call *call) {
+    bool is_known = !call->stream_object || call->stream.is_queried;
+    if (!is_known) {
+        Py_BEGIN_ALLOW_THREADS
+        is_known = query_capture(&state.driver, &call->stream);
+        Py_END_ALLOW_THREADS
+    }
+    if (!is_known) return NULL;
+    bool is_ordered = call->stream_object && !call->stream.is_capturing;
+    return is_ordered ? PyLong_FromUnsignedLongLong(call->stream.handle) : PyLong_FromLong(-1);
+}
+
+static bool read_dlpack(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
+    PyObject *handle = stream_for_producer(call);
+    if (!handle) return false;
+    PyObject *arguments[] = {value, handle, state.dlpack_version};
+    PyObject *capsule = PyObject_VectorcallMethod(names.__dlpack__, arguments, 1, state.dlpack_keywords);
+    Py_DECREF(handle);
+    if (!capsule) return false;
+
+    /* The capsule is left unconsumed, so it cleans up after itself. */
+    const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME);
+    bool usable = managed && managed->major == DLPACK_MAJOR && !(managed->flags & DLPACK_IS_COPY) &&
+                  read_described(call, &managed->tensor, with_axes, array) &&
+                  (!call->owners || keep_owner(call, PyTuple_Pack(2, value, capsule)));
+    if (usable) array->writable = !(managed->flags & DLPACK_READ_ONLY);
+    Py_DECREF(capsule);
+    return usable;
+}
+
+/* Views never nest, so this reads one array. */
+static bool read_view(Call *call, PyObject *parts, bool with_axes, ArrayRef *array) {
+    if (!parts || !read_array(call, FIELD(parts, ViewParts, array), with_axes, array)) return false;
+    array->any_strides = FIELD(parts, ViewParts, strided) == Py_True;
+    array->writable |= FIELD(parts, ViewParts, writable) == Py_True;
+    if (FIELD(parts, ViewParts, code) == Py_None) return true;
+    array->dtype = PyLong_AsLong(FIELD(parts, ViewParts, code));
+    int64_t itemsize = PyLong_AsLongLong(FIELD(parts, ViewParts, itemsize));
+    return !with_axes || (itemsize > 0 && reinterpret(array, itemsize));
+}
+
+bool read_array(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
+    if (IS(value, Buffer)) return read_array_ref(call, FIELD(value, Buffer, _array), with_axes, array);
+    if (IS(value, View)) return read_view(call, FIELD(value, View, _parts), with_axes, array);
+    const DLPackExchangeAPI *api;
+    PyObject *library = library_of(value, &api);
+    if (!library || !suits_stream(call, library)) return false;
+    return api ? read_torch(call, api, value, with_axes, array) : read_dlpack(call, value, with_axes, array);
+}
