@@ -1,15 +1,12 @@
 """Host time per launch, beside cuLaunchKernel in a C loop, cuda.core, CuPy and Triton, all in one process.
 
-Needs a GPU, gcc, and those libraries with PyTorch. Timings drift by half within a run, so each round times the C loop
-and then one contestant, and the figure is the median of the rounds' ratios.
+Needs a GPU, gcc, and those libraries with PyTorch. bench_timing.py has the method.
 """
 
 import ctypes
-import subprocess
+import sys
 import tempfile
-import timeit
 from pathlib import Path
-from statistics import median, quantiles
 from types import SimpleNamespace
 
 import cuda.core
@@ -18,22 +15,23 @@ import numpy
 import torch
 import triton
 import triton.language as tl
-from cuda.bindings import driver
+from bench_timing import C_LOOP, LAUNCHES, ROUNDS, SOURCES, c_loop, compare, failures, timer, write_cubin
 
 import cudaaot
 
-SOURCES = Path(__file__).with_name("bench_kernels")
-ROUNDS, LAUNCHES, N = 101, 200, 1024
+N = 1024
 NUMBERS = (1.5, 2.5, 3.5, 4.5, 5, 6, 7, N)
 
 # Each is a statement, timed in a loop with the names that `prepare` gives.
 FOUR_ARGUMENTS = {
     "cudaaot, bind": "bound(stream=ours)",
     "cudaaot, Buffers": "saxpy(2.0, bx, by, 1024, grid=4, block=256, stream=ours)",
+    "cudaaot, torch tensors, the current stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream='current')",
     "cudaaot, torch tensors, torch's stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=side)",
     "cudaaot, torch tensors, the default stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=default)",
     "cudaaot, torch tensors, our stream": "saxpy(2.0, tx, ty, 1024, grid=4, block=256, stream=ours)",
     "cudaaot, views of torch tensors": "saxpy(2.0, vx, vy, 1024, grid=4, block=256, stream=side)",
+    "cudaaot, CuPy arrays, the current stream": "saxpy(2.0, cx, cy, 1024, grid=4, block=256, stream='current')",
     "cudaaot, CuPy arrays, CuPy's stream": "saxpy(2.0, cx, cy, 1024, grid=4, block=256, stream=cupy_stream)",
     "cudaaot without its C launcher, Buffers": "saxpy._launch(2.0, bx, by, 1024, grid=4, block=256, stream=ours)",
     "cuda.core, all prebuilt, raw pointers": "core_launch(core_stream, core_config, core_saxpy, a, px, py, n)",
@@ -81,8 +79,7 @@ def prepare(folder):
     """The names that the statements use. Every library launches the same cubin, except Triton, which makes its own."""
     path = cudaaot.build(SOURCES / "cudaaot.toml", output=folder / "bench.cudaaot", targets=["native"]).package
     package = cudaaot.load(path)
-    archive, cubin = package._images.file, folder / "bench.cubin"
-    cubin.write_bytes(archive.read(archive.images()[0]))
+    cubin = write_cubin(package, folder / "bench.cubin")
     names = SimpleNamespace(triton_saxpy=triton_saxpy, triton_sixteen=triton_sixteen)
 
     names.a, names.n = numpy.float32(2), numpy.int32(N)
@@ -122,53 +119,23 @@ def prepare(folder):
     return names
 
 
-def c_loop(library, kernel, stream, values):
-    """A function that launches the kernel LAUNCHES times from C."""
-    launch = int(driver.cuGetProcAddress(b"cuLaunchKernel", 4000, 0)[1])
-    fixed = [ctypes.c_void_p(address) for address in (launch, kernel._load(0).handle, stream.handle)]
-    parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-
-    def run(keep=values):
-        if status := library.loop(*fixed, parameters, LAUNCHES):
-            raise RuntimeError(f"cuLaunchKernel returned {status}")
-
-    return run
-
-
-def compare(title, floor, contestants, names):
-    device = cudaaot.Device()
-    timers = {label: timeit.Timer(statement, globals=vars(names)) for label, statement in contestants.items()}
-    floors, times = {label: [] for label in timers}, {label: [] for label in timers}
-    for timer in timers.values():
-        timer.timeit(LAUNCHES)
-    for _ in range(ROUNDS):
-        for label, timer in timers.items():
-            device.synchronize()
-            floors[label].append(timeit.timeit(floor, number=1))
-            device.synchronize()
-            times[label].append(timer.timeit(LAUNCHES))
-
-    print(f"\n{title:<48}{'µs':>7}{'x C loop':>10}  quartiles")
-    print(f"{'cuLaunchKernel in a C loop':<48}{median(t for ts in floors.values() for t in ts) / LAUNCHES * 1e6:7.2f}")
-    for label in timers:
-        low, middle, high = quantiles(time / floor for time, floor in zip(times[label], floors[label], strict=True))
-        print(f"{label:<48}{median(times[label]) / LAUNCHES * 1e6:7.2f}{middle:10.2f}  {low:.2f}-{high:.2f}")
+def race(title, kernel, values, contestants, names):
+    timers = {label: timer(statement, vars(names)) for label, statement in contestants.items()}
+    compare(title, {C_LOOP: c_loop(kernel, names.ours.handle, values), **timers})
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         names = prepare(Path(folder))
-        subprocess.run(["gcc", "-O2", "-shared", "-fPIC", SOURCES / "loop.c", "-o", f"{folder}/loop.so"], check=True)
-        library = ctypes.CDLL(f"{folder}/loop.so")
     versions = ", ".join(f"{module.__name__} {module.__version__}" for module in (torch, cupy, triton, cuda.core))
     print(f"{cudaaot.Device().name}; {versions}; {ROUNDS} rounds of {LAUNCHES} launches")
 
     four = [ctypes.c_float(2), ctypes.c_void_p(names.px), ctypes.c_void_p(names.py), ctypes.c_int(N)]
-    compare("Four arguments", c_loop(library, names.saxpy, names.ours, four), FOUR_ARGUMENTS, names)
+    race("Four arguments", names.saxpy, four, FOUR_ARGUMENTS, names)
     sixteen = [ctypes.c_void_p(pointer) for pointer in names.pointers]
     sixteen += [ctypes.c_float(each) if isinstance(each, float) else ctypes.c_int(each) for each in NUMBERS]
-    floor = c_loop(library, names.sixteen, names.ours, sixteen)
-    compare("Sixteen arguments, eight of them arrays", floor, SIXTEEN_ARGUMENTS, names)
+    race("Sixteen arguments, eight of them arrays", names.sixteen, sixteen, SIXTEEN_ARGUMENTS, names)
+    sys.exit(f"failed: {failures}" if failures else 0)
 
 
 if __name__ == "__main__":
