@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from cudaaot.binary import limits
+from cudaaot.contract import ArrayRule
 from cudaaot.signature import Field, Type, stands_for_first_member
 from . import names
 
@@ -51,6 +52,8 @@ _Raw: _t.TypeAlias = bytes | _NumPyValue | _ctypes.Structure | _ctypes.Union | _
 _Extent: _t.TypeAlias = _Integer | _t.Sequence[_Integer]
 """
 
+OR_ELLIPSIS = " | _types.EllipsisType"
+
 _SCALARS = {"bool": "_Bool", "char": "_Integer | bytes", "float": "_Real", "bfloat": "_Real", "complex": "_Complex"}
 _MAX_TUPLE_LENGTH = 8  # a longer array's length is checked only at the launch
 # Many structs can share one anonymous member, whose names are then spelled out for each of them.
@@ -66,10 +69,19 @@ class _Record(NamedTuple):
     shape: tuple[object, ...]  # what tells it from a namesake, in terms that do not depend on the other types
 
 
-class Annotations:
-    """Gives each compound type an alias, so that the text grows with the number of types and not with their depth."""
+def struct_name(type_: Type) -> str:
+    return type_.name.removeprefix("const ")
 
-    def __init__(self) -> None:
+
+class Annotations:
+    """Gives each compound type an alias, so that the text grows with the number of types and not with their depth.
+
+    `inferred` has each field that some contract takes from an array, with the name of its struct. A struct is one
+    TypedDict for all kernels, so such a field takes `...` in each.
+    """
+
+    def __init__(self, inferred: Collection[tuple[str, str]] = ()) -> None:
+        self._inferred = inferred
         self._by_identity: dict[int, str] = {}  # to hash a type is to walk all of it
         self._aliases: dict[str | _Record, str] = {}
         self._anonymous_bytes = 0
@@ -79,6 +91,14 @@ class Annotations:
         if id(type_) not in self._by_identity:
             self._by_identity[id(type_)] = self._annotate(type_)
         return self._by_identity[id(type_)]
+
+    def under(self, rule: ArrayRule, type_: Type) -> str:
+        """Of a parameter that a contract lists, which takes neither an address nor bytes."""
+        self.of(type_)  # the structs that it names are exported with or without a contract
+        forms = ["_cudaaot.TensorMap"] if type_.kind == "tensor_map" else []
+        if type_.kind != "tensor_map" or type_.element or rule.box:
+            forms.append("_Array")
+        return " | ".join([*forms, "None"] if rule.optional else forms)
 
     def definitions(self, taken: Collection[str]) -> tuple[list[str], list[str]]:
         """The lines that define the aliases so far, and the names that they give to structs."""
@@ -114,7 +134,8 @@ class Annotations:
             case "vector" | "array":
                 return self._alias(self._elements(type_))
             case "struct" | "union":
-                return self._alias(self._record(type_)) if type_.fields else "tuple[()] | _Raw"
+                record = self._alias(self._record(type_)) if type_.fields else "tuple[()] | _Raw"
+                return self._alias(f"_Array | {record}") if type_.mdspan else record
         if type_.dtype:  # PTX declares an integer, and eight bytes of one may be an address
             return "_Pointer" if type_.size == 8 else "_Integer"
         return "object"
@@ -132,16 +153,20 @@ class Annotations:
         return " | ".join(forms)
 
     def _record(self, type_: Type) -> _Record:
+        spelled = struct_name(type_)
+
+        def of_field(field: Field) -> str:
+            return self.of(field.type) + (OR_ELLIPSIS if (spelled, field.name) in self._inferred else "")
+
         members = {
-            field.name: f"_t.NotRequired[{self.of(field.type)}]" if overlaps else self.of(field.type)
+            field.name: f"_t.NotRequired[{of_field(field)}]" if overlaps else of_field(field)
             for field, overlaps in self._members(type_)
         }
-        others = "_Raw"
+        others = "_cudaaot.zeroed | _Raw"
         if type_.kind != "union":
-            others = f"tuple[{', '.join(self.of(field.type) for field in type_.fields)}] | _Raw"
+            others = f"tuple[{', '.join(map(of_field, type_.fields))}] | {others}"
         if stands_for_first_member(type_):
             others += f" | {self.of(type_.fields[0].type)}"
-        spelled = type_.name.removeprefix("const ")
         name = "" if spelled.startswith("(unnamed") else names.identifier(spelled, "Struct")
         text = ", ".join(f"{key!a}: {annotation}" for key, annotation in members.items())
         return _Record(name, f"{{{text}}}", others, (name, *((f.name, f.type.size) for f in type_.fields)))

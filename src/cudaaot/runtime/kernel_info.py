@@ -83,6 +83,7 @@ def describe(kernel: LoadedKernel) -> Info:
         required_block=info.required_block,
         required_cluster=info.required_cluster,
         max_dynamic_shared_bytes=kernel.max_shared_bytes,
+        constants=dict(kernel.constants),
     )
 
 
