@@ -53,6 +53,14 @@ class KernelInfo:
     barriers: int | None = None  # how many of the block's barriers it uses
     marks_spills: bool = False  # a cubin marks the instructions that spill, but does not say how much
 
+    @cached_property
+    def aliases_by_variant(self) -> dict[Variant, list[Alias]]:
+        """A matrix key that only constants or a contract use can give one function thousands."""
+        groups: dict[Variant, list[Alias]] = {}
+        for alias in self.aliases:
+            groups.setdefault(alias.variant, []).append(alias)
+        return groups
+
     @property
     def is_typed(self) -> bool:
         """Whether the type of every parameter is recorded."""

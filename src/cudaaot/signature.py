@@ -44,6 +44,27 @@ DTYPE_SIZES = {
     "complex128": 16,
 }
 
+_BUILTIN_DTYPES = {
+    "bool": "bool",
+    "char": "char",
+    "char signed": "int8",
+    "char unsigned": "uint8",
+    "float": "float32",
+    "double": "float64",
+    **{
+        " ".join(sorted(f"{sign} {name}".split())): f"{'uint' if sign == 'unsigned' else 'int'}{bits}"
+        for bits, names in {
+            16: ("short", "short int"),
+            32: ("int", ""),
+            64: ("long", "long int", "long long", "long long int"),
+            128: ("__int128",),
+        }.items()
+        for name in names
+        for sign in ("", "signed", "unsigned")
+        if sign or name
+    },
+}
+
 MAX_RANK = 64  # of an mdspan, as of a NumPy array
 _INDEX_DTYPES = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
@@ -152,6 +173,11 @@ def stands_for_first_member(type_: Type) -> bool:
     only = type_.fields[0].type
     is_real = only.kind == "scalar" and ("float" in (only.dtype or "") or "complex" in (only.dtype or ""))
     return is_real or only.kind in ("struct", "union", "array", "vector")
+
+
+def builtin_dtype(spelling: str) -> str | None:
+    """That of one of C++'s own types on 64-bit Linux, with its words in any order."""
+    return _BUILTIN_DTYPES.get(" ".join(sorted(spelling.split())))
 
 
 def untyped(size: int, align: int = 1) -> Type:

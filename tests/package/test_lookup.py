@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from samples import FLOAT, INT, cubin_of, image, kernel, package, pointer
 
+from cudaaot.contract import Contract
 from cudaaot.errors import KernelLookupError
 from cudaaot.image import Alias, Variable
 from cudaaot.package import index
@@ -196,3 +197,68 @@ def test_taking_everything_in_a_source_is_linear(monkeypatch, member, query):
         return len(seen)
 
     assert calls(200) < 6 * calls(50)
+
+
+def typed(*values, dtypes=(), **labels):
+    """An image of `k`, with an instance for each value of T."""
+    kernels = (kernel(f"k<{value}>", aliases=(Alias("k", (("T", value),)),)) for value in values)
+    return image("sm_80", *kernels, dtypes=dtypes and tuple(("T", *pair) for pair in dtypes.items()), **labels)
+
+
+def value_for(archive, dtype, text=None):
+    return dict(find_kernel(archive, "k", {"T": text or f"torch.{dtype}"}, {"T": dtype}).variant)["T"]
+
+
+@pytest.mark.parametrize("scans", [0, 1000])
+def test_a_dtype_finds_a_text_then_a_name_then_a_type(monkeypatch, scans):
+    monkeypatch.setattr(index, "_ROW_SCANS", scans)
+    dtypes = {"float16": "uint16", "half": "float16", "real": "float32", "char": "char", "long": "int64"}
+    dtypes |= {"long long": "int64", "byte": "byte", "uint8_t": "uint8"}
+    archive = PackageFile(package(typed(*dtypes, "torch.int64", "4", dtypes=dtypes)))
+    asked = ("int64", "float16", "float32", "int8", "uint8")
+    assert [value_for(archive, dtype) for dtype in asked] == ["torch.int64", "float16", "real", "char", "uint8_t"]
+    assert failure(value_for, archive, "int64", "int64").split("\n  ") == [
+        '"k" with T=int64 matches 2 kernels; ask for one of:',
+        "k  (T=long long)",
+        "k  (T=long)",
+    ]
+    miss = failure(value_for, archive, "float64")
+    assert 'no kernel "k" with T=float64; it has:' in miss and "k  (T=real)" in miss and "rebuild" not in miss
+
+
+def test_a_package_with_no_dtypes_answers_to_plain_spellings():
+    archive = PackageFile(package(typed("unsigned long", "__half", "std::int8_t", "real", dtypes=None)))
+    found = [value_for(archive, dtype) for dtype in ("uint64", "float16", "int8")]
+    assert found == ["unsigned long", "__half", "std::int8_t"]
+    assert "rebuild the package" in failure(value_for, archive, "float32")
+
+
+def test_a_dtype_reads_one_metadata_file():
+    types = {"float": "float32", "half": "float16"}
+    variants = [(("N", str(n)), ("T", text)) for n in range(50) for text in types]
+    every = [image("sm_80", kernel("k"), variant=v, dtypes=((*v[1], types[v[1][1]]),)) for v in variants]
+    archive = PackageFile(package(*every))
+    assert find_kernel(archive, "k", {"N": 7, "T": "float16"}, {"T": "float16"}).variant == (("N", "7"), ("T", "half"))
+    assert len(archive._metadata) == 1
+
+
+def test_each_match_has_the_alias_that_it_was_found_by():
+    def alias(name, grid, **variant):
+        return Alias(name, tuple(variant.items()), contract=Contract(grid=(grid,)))
+
+    def grids(query, **keywords):
+        match = find_kernel(archive, query, keywords)
+        return [match.alias_in(*holder).contract.grid[0] for holder in match.holders]
+
+    twice = kernel("impl", symbol="_Z4implv", aliases=(alias("a", 1), alias("b", 2)))
+    own = kernel("k<int>", symbol="_Z1kIiEvv", aliases=(alias("fast", 3, T="int"), alias("k", 4, T="int")))
+    tiled = kernel("tiled", aliases=(alias("other", 5), alias("gemm", 6, N="1"), alias("gemm", 7, N="2")))
+    ampere = kernel("general", aliases=(alias("gemm", 8, N="2", M="1"),))
+    images = [image("sm_90", twice, own, tiled), image("sm_80", ampere, module="ampere")]
+    archive = PackageFile(package(*images))
+    assert [grids(query) for query in ("a", "b", "fast", "k", "k<int>", "_Z1kIiEvv")] == [[1], [2], [3], [4], [4], [4]]
+    assert (grids("gemm", N=1), sorted(grids("gemm", N=2)), grids("tiled", N=2)) == ([6], [7, 8], [7])
+    for query in ("impl", "_Z4implv"):
+        assert failure(find_kernel, archive, query).split("\n  ")[1:] == ["a", "b"]
+    listed = [match.alias_in(*match.holders[0]).contract.grid[0] for match in all_kernels(archive)]
+    assert sorted(listed) == list(range(1, 9))

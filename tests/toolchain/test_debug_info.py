@@ -184,3 +184,11 @@ def test_a_pointee_too_deep_for_a_package_loses_only_its_fields(tmp_path):
     """
     (deep,) = kernels(build(tmp_path, source))["k"].params
     assert (deep.type.element.size, deep.type.element.fields) == (4, ())
+
+
+@pytest.mark.parametrize("target", [90, 100])
+def test_bit_fields_in_either_version_of_dwarf(tmp_path, target):
+    source = "struct C { short m; unsigned low : 3, high : 5; float w[40]; int a : 7; }; __global__ void k(C c) {}"
+    (param,) = kernels(build(tmp_path, source, defaults=f"targets = {target}"))["k"].params
+    found = {f.name: (f.offset, f.bits, f.bit_offset) for f in param.type.fields if f.bits}
+    assert found == {"low": (2, 3, 0), "high": (2, 5, 3), "a": (164, 7, 0)}

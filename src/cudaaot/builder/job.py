@@ -45,7 +45,7 @@ class Tree(NamedTuple):
 
 
 class Job(NamedTuple):
-    product: Literal["image", "signatures"]
+    product: Literal["image", "signatures", "constants"]
     sources: tuple[str, ...]  # several only if they are linked
     target: Target
     tree: Tree
@@ -55,6 +55,9 @@ class Job(NamedTuple):
     kernels: tuple[str, ...] = ()  # templates to instantiate
     link: str | None = None
     compiler: str = "auto"
+    # No image job has these two, so they change no image and no image's key.
+    constants: tuple[str, ...] = ()  # C++ expressions to evaluate
+    types: tuple[str, ...] = ()  # matrix values, of which some may be C++ types
 
     def key(self, toolchain: Mapping[str, str]) -> str:
         """Jobs with one key give the same result, as long as what the result `relies_on` is the same too."""
@@ -87,8 +90,7 @@ class Output(NamedTuple):
     rejected: Mapping[str, str]  # entries of Job.kernels that these sources lack, with the compiler's message
     nvcc_because: Mapping[str, str]  # by source
     relies_on: States
-    # The values of the module's constants, by a kernel's symbol and then by C++ text. Another job gives them.
-    constants: Mapping[str, Mapping[str, int]] = {}
+    constants: Mapping[str, int] = {}  # by C++ text. Another job gives them
 
     def to_bytes(self) -> bytes:
         header = {**self._asdict(), "image": metadata.encode([self.image]), "frame": None}
@@ -103,34 +105,45 @@ class Output(NamedTuple):
 
 
 class Signatures(NamedTuple):
-    """The result of a signature job: C++ types."""
+    """The result of a signature job: C++ types, and the values of constants. A job for constants gives only those."""
 
     params: Mapping[str, tuple[Param, ...]]  # by the kernel's symbol
     variables: Mapping[str, Type]  # by symbol
     compilers: tuple[str, ...]  # their names
     relies_on: States
+    constants: Mapping[str, int] = {}  # by entry of Job.constants
+    constants_may_vary: bool = True  # between targets
+    dtypes: Mapping[str, str] = {}  # by the entries of Job.types that are a type of number
 
     def to_bytes(self) -> bytes:
         tables = metadata.Tables()
         params = {symbol: tables.params(each) for symbol, each in self.params.items()}
         variables = {symbol: tables.type(type_) for symbol, type_ in self.variables.items()}
-        return metadata.json_bytes([params, variables, self.compilers, self.relies_on, tables.encode()])
+        return metadata.json_bytes([{**self._asdict(), "params": params, "variables": variables}, tables.encode()])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Signatures":
-        kernels, variables, compilers, relies_on, tables = json.loads(data)
+        fields, tables = json.loads(data)
         types, params = metadata.decode_tables(tables)
-        return cls(
-            {symbol: params[number] for symbol, number in kernels.items()},
-            {symbol: types[number] for symbol, number in variables.items()},
-            tuple(compilers),
-            relies_on,
+        return cls(**fields)._replace(
+            params={symbol: params[number] for symbol, number in fields["params"].items()},
+            variables={symbol: types[number] for symbol, number in fields["variables"].items()},
+            compilers=tuple(fields["compilers"]),
         )
+
+
+class Rejection(NamedTuple):
+    """Why an entry of Job.constants has no value."""
+
+    text: str
+    source: str
+    problem: str
 
 
 class Failure(NamedTuple):
     diagnostics: tuple[str, ...]
     absent_header: str | None = None  # a header that the job's tree lacks, and the project may have
+    rejected: tuple[Rejection, ...] = ()
 
 
 Outcome = Output | Signatures | Failure

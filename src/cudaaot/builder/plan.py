@@ -1,6 +1,7 @@
 """From a project to its jobs: one for each source, set of defines and target."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from .settings import Settings
 from .sources import Place, is_cxx
 
 _FIRST_WITH_SUFFIX = {"": 0, "a": 90, "f": 100}
+_MAY_BE_A_TYPE = re.compile(r"(?!true$|false$) *[A-Za-z_:][\w :<>,*+-]*", re.ASCII)
 
 
 class Unit(NamedTuple):
@@ -52,7 +54,7 @@ class Task(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.unit.label} {self.job.target}{'' if self.job.product == 'image' else ' signatures'}"
+        return f"{self.unit.label} {self.job.target}{'' if self.job.product == 'image' else ' ' + self.job.product}"
 
 
 class TaskOutcome(NamedTuple):
@@ -115,12 +117,20 @@ def _first_tasks(unit: Unit, scanner: Scanner) -> Iterator[Task]:
         job = make_job(unit, target, scanner)
         yield Task(unit, job)
         if unit.is_cxx and (target == unit.targets[0] or job.tests_arch()):
-            yield Task(unit, signature_job(job))
+            yield Task(unit, signature_job(unit, job))
 
 
-def signature_job(job: Job) -> Job:
-    options = job.options._replace(assembler=(), warnings_are_errors=False)
-    return job._replace(product="signatures", target=job.target.as_ptx(), options=options)
+def signature_job(unit: Unit, job: Job) -> Job:
+    """It asks for the type of every matrix value, used or not, so that no edit of a contract changes it."""
+    patterns, combinations = unit.module.constants.values(), unit.expansion.combinations
+    texts = (matrix.cxx_text(value) for value in unit.expansion.values().values())
+    return job._replace(
+        product="signatures",
+        target=job.target.as_ptx(),
+        options=job.options._replace(assembler=(), warnings_are_errors=False),
+        constants=tuple(sorted({matrix.filled(pattern, values) for pattern in patterns for values in combinations})),
+        types=tuple(sorted(set(filter(_MAY_BE_A_TYPE.fullmatch, texts)))),
+    )
 
 
 def make_job(unit: Unit, target: Target, scanner: Scanner, more: tuple[str, ...] = ()) -> Job:

@@ -1,4 +1,4 @@
-"""The rounds of a build: images and signatures, retries with missed headers, then the signatures that are lacking."""
+"""The rounds of a build: images and signatures, retries with missed headers, then lacking signatures and constants."""
 
 import re
 from collections import Counter
@@ -6,27 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from cudaaot.errors import abridged
 from cudaaot.image import Image, KernelInfo
 from cudaaot.signature import Param, Type
 from .execute import Executor
 from .job import Failure, Output, Signatures, with_params
+from .manifest.matrix import cxx_text, filled
 from .plan import Plan, Task, TaskOutcome, make_job, signature_job
 from .sources import is_cxx
 
 T = TypeVar("T")
+
+_MAX_REJECTED = 10  # constants that one job's error lists
 
 # A type in a symbol that is no member of a template, which could be another type for each target.
 _INDEPENDENT = re.compile(r"[\w *]+")
 
 
 def run_tasks(plan: Plan, executor: Executor) -> tuple[list[TaskOutcome], list[Task]]:
-    """The result of each image, with C++ signatures, and every task that it took."""
+    """The result of each image, with C++ signatures and constants, and every task that it took."""
     results = _run_with_retries(plan, executor)
     tasks = [task for task, _ in results]
     images = [result for result in results if result.task.job.product == "image"]
     outputs = [(task, outcome) for task, outcome in images if isinstance(outcome, Output)]
     if len(outputs) < len(images):
         return images, tasks
+    if failures := _rejected_constants(results):
+        return failures, tasks
 
     passes = {(id(r.task.unit), r.task.job.target): r for r in results if r.task.job.product == "signatures"}
     waiting: dict[int, Task] = {}
@@ -38,21 +44,55 @@ def run_tasks(plan: Plan, executor: Executor) -> tuple[list[TaskOutcome], list[T
         if not isinstance(found, Signatures):
             waiting[at] = own.task if own else _own_signatures(task, output.image)
         elif _covers(found, output.image, task) and (own or _holds_for_any_target(found, output.image, task)):
-            images[at] = TaskOutcome(task, _with_types(output, found))
+            constants = found.constants if own or not found.constants_may_vary else {}
+            outputs[at] = task, _with_types(output, found, task)._replace(constants=constants)
         else:
             waiting[at] = _own_signatures(task, output.image)
 
     for at, signatures in zip(waiting, executor.run(list(waiting.values())), strict=True):
         task, output = outputs[at]
-        if isinstance(signatures, Failure):
+        if isinstance(signatures, Failure) and signatures.diagnostics:
             output = _with_warning(output, task, signatures.diagnostics[0])
         elif isinstance(signatures, Signatures):
             if not _covers(signatures, output.image, task):
                 output = _with_warning(output, task, "it gave other kernels")
             if signatures.compilers == _compilers(output.image):
-                output = _with_types(output, signatures)
-        images[at] = TaskOutcome(task, output)
-    return images, [*tasks, *waiting.values()]
+                output = _with_types(output, signatures, task)._replace(constants=signatures.constants)
+        outputs[at] = task, output
+    images, more = _with_constants(outputs, executor)
+    return images, [*tasks, *waiting.values(), *more]
+
+
+def _with_constants(outputs: list[tuple[Task, Output]], executor: Executor) -> tuple[list[TaskOutcome], list[Task]]:
+    """Evaluate the constants that no signature job gave. Returns each image's result, and the tasks that this took."""
+    images = [TaskOutcome(*pair) for pair in outputs]
+    waiting: dict[int, Task] = {}
+    for at, (task, output) in enumerate(outputs):
+        if task.unit.is_cxx and task.unit.module.constants and not output.constants:
+            job = _own_signatures(task, output.image).job
+            waiting[at] = Task(task.unit, job._replace(product="constants", kernels=(), types=()))
+    for at, found in zip(waiting, executor.run(list(waiting.values())), strict=True):
+        task, output = outputs[at]
+        if isinstance(found, Signatures):
+            images[at] = TaskOutcome(task, output._replace(constants=found.constants))
+        else:
+            (images[at],) = _rejected_constants([TaskOutcome(task, found)]) or [TaskOutcome(task, found)]
+    return images, list(waiting.values())
+
+
+def _rejected_constants(results: list[TaskOutcome]) -> list[TaskOutcome]:
+    """The failures that are a constant's, worded by the manifest's keys, which a job does not know."""
+    failures = []
+    for task, outcome in results:
+        if isinstance(outcome, Failure) and outcome.rejected:
+            module, combinations = task.unit.module, task.unit.expansion.combinations
+            names = {filled(text, values): name for name, text in module.constants.items() for values in combinations}
+            errors = [
+                f"{source}: error: constants.{names[text]} of [{module.title}], {text!r:.200}, {problem}"
+                for text, source, problem in outcome.rejected
+            ]
+            failures.append(TaskOutcome(task, Failure(tuple(abridged(errors, _MAX_REJECTED)))))
+    return failures
 
 
 def _run_with_retries(plan: Plan, executor: Executor) -> list[TaskOutcome]:
@@ -77,7 +117,7 @@ def _run_with_retries(plan: Plan, executor: Executor) -> list[TaskOutcome]:
 
 def _own_signatures(task: Task, image: Image) -> Task:
     """The signature job for this image's target, by this image's compiler."""
-    job, (first, *others) = signature_job(task.job), _compilers(image)
+    job, (first, *others) = signature_job(task.unit, task.job), _compilers(image)
     return Task(task.unit, job if others else job._replace(compiler=first))
 
 
@@ -140,12 +180,14 @@ def _covers(signatures: Signatures, image: Image, task: Task) -> bool:
     return signatures.compilers == _compilers(image) and (not all_cxx or None not in _typed_params(signatures, image))
 
 
-def _with_types(output: Output, signatures: Signatures) -> Output:
+def _with_types(output: Output, signatures: Signatures, task: Task) -> Output:
     image = output.image
     kernels = tuple(map(with_params, image.kernels, _typed_params(signatures, image)))
     types = zip(image.variables, _by_symbol(signatures.variables, [v.symbol for v in image.variables]), strict=True)
     variables = tuple(replace(v, type=type_) if type_ and type_.size == v.size else v for v, type_ in types)
-    return output._replace(image=replace(image, kernels=kernels, variables=variables))
+    texts = {pair: cxx_text(value) for pair, value in task.unit.expansion.values().items()}
+    dtypes = sorted((*pair, signatures.dtypes[text]) for pair, text in texts.items() if text in signatures.dtypes)
+    return output._replace(image=replace(image, kernels=kernels, variables=variables, dtypes=tuple(dtypes)))
 
 
 def _with_warning(output: Output, task: Task, why: str) -> Output:

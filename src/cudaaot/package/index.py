@@ -6,7 +6,7 @@ perhaps more, in the package's order.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -31,10 +31,13 @@ class _Tables:
 _tables: WeakKeyDictionary[PackageFile, _Tables] = WeakKeyDictionary()
 
 
+def count_lookup(file: PackageFile) -> None:
+    _tables.setdefault(file, _Tables()).lookups += 1
+
+
 def rows(file: PackageFile, name: str, wanted: Mapping[str, str]) -> list[Name]:
-    """The name table's rows for a name and matrix values, all canonical. This counts as a lookup."""
+    """The name table's rows for a name and matrix values, all canonical."""
     tables = _tables.setdefault(file, _Tables())
-    tables.lookups += 1
     if tables.lookups <= _ROW_SCANS:
         # A hint that spares parsing thousands of variants: the longest word of each value, and the name.
         return file.names(stem(name), (name, *(max(_words(value), key=len, default="") for value in wanted.values())))
@@ -60,9 +63,14 @@ def variables(file: PackageFile, number: int, name: str) -> list[tuple[Image, Va
     return [(images[at], images[at].variables[position]) for at, position in places.get(name, ())]
 
 
-def aliases(image: Image, info: KernelInfo) -> tuple[Alias, ...]:
-    """A kernel that the manifest does not name goes by its C++ name."""
-    return info.aliases or (Alias(info.name, image.variant),)
+def aliases(image: Image, info: KernelInfo, variants: Collection[Variant] | None = None) -> Sequence[Alias]:
+    """All, or those of some variants. A kernel that the manifest does not name goes by its C++ name."""
+    every = info.aliases or (Alias(info.name, image.variant),)
+    if variants is None:
+        return every
+    if len(variants) == 1 and len(every) > 1:
+        return info.aliases_by_variant.get(next(iter(variants)), [])
+    return [alias for alias in every if alias.variant in variants]
 
 
 def _words(text: str) -> list[str]:

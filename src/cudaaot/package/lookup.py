@@ -1,14 +1,14 @@
 """Finding a kernel or a variable by what a user types."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from cudaaot.errors import KernelLookupError, abridged
 from cudaaot.image import Alias, Image, KernelInfo, Variable, Variant, describe_variant, variant_text
-from . import index
+from . import dtype_values, index
 from .name_table import Name
 from .names import canonical, spellings, stem
 from .reader import PackageFile
@@ -17,6 +17,10 @@ Keywords = Mapping[str, object] | None
 Dtypes = Mapping[str, str] | None  # the keywords whose values are dtypes, each with that dtype's name
 
 _MAX_LISTED = 20
+_NO_DTYPES = (
+    "\nThe package does not record which C++ types these values are. Pass a value's text, or rebuild the package "
+    "from C++ sources with this release."
+)
 _MAX_KEY_SETS = 32  # a manifest has a few; past this, kernels get their longest spelling
 
 
@@ -32,8 +36,16 @@ class Match:
 
     def alias_in(self, image: Image, info: KernelInfo) -> Alias:
         """The alias by which one of its holders has it, which carries its constants and its contract."""
-        fitting = [alias for alias in index.aliases(image, info) if set(self.variant) <= set(alias.variant)]
-        return next((alias for alias in fitting if alias.name == self.name), fitting[0])
+        name = canonical(self.name)
+        for alias in index.aliases(image, info, [self.variant]):
+            if canonical(alias.name) == name:
+                return alias
+        # It was found by its C++ name, or its variant is only what it shares with a namesake for other targets.
+        fitting = [
+            alias for alias in index.aliases(image, info, [self.variant]) if _listed_name(info, alias) == self.name
+        ]
+        fitting = fitting or [alias for alias in index.aliases(image, info) if set(self.variant) <= set(alias.variant)]
+        return min(fitting, key=lambda alias: (_distance(info, alias, name), len(alias.variant)))
 
     @property
     def label(self) -> str:
@@ -51,19 +63,48 @@ def find_kernel(file: PackageFile, query: str, keywords: Keywords = None, dtypes
     matches = find_kernels(file, query, keywords, dtypes)
     if len(matches) > 1:
         listed = [match.label for match in matches]
-        raise KernelLookupError(f'"{query}" matches {len(matches)} kernels; ask for one of:{_list(listed)}')
+        asked = f'"{query}"{_with(keywords, dtypes) if dtypes else ""}'
+        raise KernelLookupError(f"{asked} matches {len(matches)} kernels; ask for one of:{_list(listed)}")
     return matches[0]
 
 
 def find_kernels(file: PackageFile, query: str, keywords: Keywords = None, dtypes: Dtypes = None) -> list[Match]:
     """Every variant and overload that matches equally well: at least one."""
     place, name, params = _split(query)
-    wanted = _wanted({**(keywords or {}), **(dtypes or {})})
-    for namesakes, symbol in _candidates(file, name, wanted):
-        matches = _join(match for match in namesakes.having(symbol, params) if _is_in(match.holders[0][0], place))
-        if matches:
+
+    def having(wanted: Mapping[str, str]) -> list[Match]:
+        for namesakes, symbol in _candidates(file, name, wanted):
+            if found := [match for match in namesakes.having(symbol, params) if _is_in(match.holders[0][0], place)]:
+                return _join(found)
+        return []
+
+    for readings in _readings(file, "kernel", name, keywords, dtypes):
+        if matches := [match for wanted in readings for match in having(wanted)]:
             return _spelled(matches)
-    raise _unknown(file, "kernel", query, wanted)
+    raise _unknown(file, "kernel", query, keywords, dtypes)
+
+
+def _readings(
+    file: PackageFile, kind: str, name: str, keywords: Keywords, dtypes: Dtypes
+) -> Iterator[list[dict[str, str]]]:
+    """The matrix values that the keywords may mean, in lots that fit equally well, the best first."""
+    index.count_lookup(file)
+    wanted = {key: canonical(variant_text(value)) for key, value in (keywords or {}).items()}
+    yield [wanted]
+    if not dtypes:
+        return
+    others = {key: text for key, text in wanted.items() if key not in dtypes}
+    sought = _stem_of_symbol(name) or name
+    lots: dict[tuple[int, ...], dict[Variant, None]] = {}
+    for rank, rows in enumerate(_tiers(index.rows(file, sought, others), sought)):
+        for row in rows:
+            if row.kind == kind and _has(row.variant, others):
+                fits = [dtype_values.fit(file, row, key, wanted[key], dtype) for key, dtype in dtypes.items()]
+                if len(found := [fit for fit in fits if fit is not None]) == len(fits):
+                    values = tuple((key, canonical(value)) for key, value in row.variant if key in dtypes)
+                    lots.setdefault((rank, sum(found)), {})[values] = None
+    for rank_and_fit in sorted(lots):
+        yield [wanted | dict(values) for values in lots[rank_and_fit]]
 
 
 class _Namesakes:
@@ -105,13 +146,18 @@ def _candidates(file: PackageFile, name: str, wanted: Mapping[str, str]) -> Iter
             if (name, values, rank) not in kept:
                 kept[name, values, rank] = _Namesakes(file, rows, wanted)
             yield kept[name, values, rank], None
-    if name.startswith(("_Z", "__nv_static_")):
-        from cudaaot.binary.names import plain_name
-
-        its_stem = stem(canonical(plain_name(name)))
+    if its_stem := _stem_of_symbol(name):
         if (its_stem, values) not in kept:
             kept[its_stem, values] = _Namesakes(file, index.rows(file, its_stem, wanted), wanted)
         yield kept[its_stem, values], name
+
+
+def _stem_of_symbol(name: str) -> str | None:
+    if not name.startswith(("_Z", "__nv_static_")):
+        return None
+    from cudaaot.binary.names import plain_name
+
+    return stem(canonical(plain_name(name)))
 
 
 def all_kernels(file: PackageFile) -> list[Match]:
@@ -119,7 +165,7 @@ def all_kernels(file: PackageFile) -> list[Match]:
     found: dict[str, dict[Variant, dict[object, list[tuple[Image, KernelInfo]]]]] = {}
     for image in file.images():
         for info in image.kernels:
-            for name, variant in dict.fromkeys(_listed_names(image, info)):
+            for name, variant in dict.fromkeys((_listed_name(info, a), a.variant) for a in index.aliases(image, info)):
                 places = found.setdefault(name, {}).setdefault(variant, {})
                 places.setdefault((image.origin, info.symbol), []).append((image, info))
     kernels = []
@@ -131,10 +177,14 @@ def all_kernels(file: PackageFile) -> list[Match]:
     return kernels
 
 
-def _listed_names(image: Image, info: KernelInfo) -> Iterator[tuple[str, Variant]]:
-    for alias in index.aliases(image, info):
-        is_cpp_name = "<" in alias.name or stem(info.name) == stem(alias.name)
-        yield info.name if is_cpp_name else alias.name, alias.variant
+def _listed_name(info: KernelInfo, alias: Alias) -> str:
+    is_cpp_name = "<" in alias.name or stem(info.name) == stem(alias.name)
+    return info.name if is_cpp_name else alias.name
+
+
+def _distance(info: KernelInfo, alias: Alias, name: str) -> int:
+    """0 if a canonical name is the alias's own, 1 if the alias is listed by it, and 2 if it is only the function's."""
+    return 0 if canonical(alias.name) == name else 1 if canonical(_listed_name(info, alias)) == name else 2
 
 
 def find_variable(
@@ -142,21 +192,28 @@ def find_variable(
 ) -> list[tuple[Image, Variable]]:
     """Every image's copy of a variable. `query` is `[module/[source/]]name`."""
     place, name, _ = _split(query)
-    wanted = _wanted({**(keywords or {}), **(dtypes or {})})
-    rows = [row for row in index.rows(file, name, wanted) if row.kind == "variable" and _has(row.variant, wanted)]
-    for tier in _tiers(rows, name):
-        found = [
-            (image, variable)
-            for row in tier
-            for image, variable in index.variables(file, row.number, row.name)
-            if _is_in(image, place) and canonical(variable.name) == row.name
-        ]
+
+    def having(wanted: Mapping[str, str]) -> list[tuple[Image, Variable]]:
+        rows = [row for row in index.rows(file, name, wanted) if row.kind == "variable" and _has(row.variant, wanted)]
+        for tier in _tiers(rows, name):
+            found = [
+                (image, variable)
+                for row in tier
+                for image, variable in index.variables(file, row.number, row.name)
+                if _is_in(image, place) and canonical(variable.name) == row.name
+            ]
+            if found:
+                return found
+        return []
+
+    for readings in _readings(file, "variable", name, keywords, dtypes):
+        found = [holder for wanted in readings for holder in having(wanted)]
         if len({image.target for image, _ in found}) < len(found):
             listed = sorted({_call(f"{i.module}/{i.source}/{v.name}", i.variant) for i, v in found})
             raise KernelLookupError(f'"{query}" matches {len(listed)} variables; ask for one of:{_list(listed)}')
         if found:
             return found
-    raise _unknown(file, "variable", query, wanted)
+    raise _unknown(file, "variable", query, keywords, dtypes)
 
 
 def _split(query: str) -> tuple[str, str, str | None]:
@@ -170,10 +227,6 @@ def _split(query: str) -> tuple[str, str, str | None]:
             if depth == 0:
                 return place, name[:at], name[at + 1 : -1]
     return place, name, None
-
-
-def _wanted(keywords: Mapping[str, object] | None) -> dict[str, str]:
-    return {key: canonical(variant_text(value)) for key, value in (keywords or {}).items()}
 
 
 def _has(variant: Variant, wanted: Mapping[str, str]) -> bool:
@@ -199,18 +252,34 @@ def _kernels(file: PackageFile, rows: list[Name]) -> Iterator[Match]:
         variants = {variant for _, variant in names}
         holders: dict[tuple[str, Variant, str], list[tuple[Image, KernelInfo]]] = {}
         for image, info in index.kernels(file, number, names):
-            aliases = (
-                (spelling, alias.variant)
-                for alias in index.aliases(image, info)
-                if alias.variant in variants
-                for spelling in (info.name, alias.name)
-            )
-            for spelling, variant in aliases:
-                if (canonical(spelling), variant) in names:
-                    holders.setdefault((spelling, variant, info.symbol), []).append((image, info))
-                    break
+            for spelling, variant in _found_by(image, info, index.aliases(image, info, variants), names):
+                holders.setdefault((spelling, variant, info.symbol), []).append((image, info))
         for (spelling, variant, _), held in holders.items():
             yield Match(spelling, variant, tuple(held))
+
+
+def _found_by(
+    image: Image, info: KernelInfo, aliases: Iterable[Alias], names: Container[tuple[str, Variant]]
+) -> Iterable[tuple[str, Variant]]:
+    """The name and variant of each kernel that one function is, under those of its aliases that have these names."""
+    found: list[tuple[int, str, Alias]] = []
+    for alias in aliases:
+        if spelled := [name for name in (info.name, alias.name) if (canonical(name), alias.variant) in names]:
+            distance = _distance(info, alias, canonical(spelled[-1])) if len(info.aliases) > 1 else 0
+            found.append((distance, spelled[0], alias))
+    # Two spellings of one type, or two names for one function, are one kernel, unless they have more to them.
+    if not any(a.constants or a.contract or not set(a.variant).isdisjoint(image.named) for _, _, a in found):
+        return [(spelling, alias.variant) for _, spelling, alias in found[:1]]
+    nearest = min(distance for distance, _, _ in found)
+    kept = [(spelling, alias) for distance, spelling, alias in found if distance == nearest]
+    first = kept[0][1]
+    if nearest == 2 and all(alias.contract == first.contract for _, alias in kept):
+        kept = [
+            (spelling, alias) for spelling, alias in kept if dict(alias.variant).keys() == dict(first.variant).keys()
+        ]
+    elif nearest == 2 and any(alias.name != first.name for _, alias in kept):
+        kept = [(alias.name, alias) for _, alias in kept]  # only their own names tell their contracts apart
+    return dict.fromkeys((spelling, alias.variant) for spelling, alias in kept)
 
 
 def _is_in(image: Image, place: str) -> bool:
@@ -231,12 +300,8 @@ def _param_spellings(match: Match) -> set[str]:
 
 
 def _join(matches: Iterable[Match]) -> list[Match]:
-    """Drop repeats of one kernel, and merge kernels of one name whose targets are disjoint."""
-    distinct: dict[object, Match] = {}
-    for match in matches:
-        image, info = match.holders[0]
-        distinct.setdefault((image.origin, info.symbol), match)
-    found = list(distinct.values())
+    """Merge kernels of one name whose targets are disjoint."""
+    found = list(matches)
     if len(found) < 2:
         return found
     if _are_one_kernel(found):
@@ -299,20 +364,25 @@ def _list(lines: list[str]) -> str:
     return "".join(f"\n  {line}" for line in abridged(lines, _MAX_LISTED))
 
 
-def _unknown(file: PackageFile, kind: str, query: str, wanted: Mapping[str, str]) -> KernelLookupError:
+def _with(keywords: Keywords, dtypes: Dtypes) -> str:
+    texts = {key: canonical(variant_text(value)) for key, value in (keywords or {}).items()} | dict(dtypes or {})
+    return f" with {describe_variant(tuple(texts.items()))}" if texts else ""
+
+
+def _unknown(file: PackageFile, kind: str, query: str, keywords: Keywords, dtypes: Dtypes) -> KernelLookupError:
     import difflib
 
     name = stem(_split(query)[1])
-    asked = f'{file.name} has no {kind} "{query}"'
-    if wanted:
-        asked += f" with {describe_variant(tuple(wanted.items()))}"
+    asked = f'{file.name} has no {kind} "{query}"{_with(keywords, dtypes)}'
     if namesakes := [row for row in file.names(name) if row.kind == kind]:
         # A wrong place or parameter list is not explained by the names alone.
         if kind == "kernel" and len(namesakes) <= _MAX_LISTED and ("/" in query or query.rstrip().endswith(")")):
             listed = [_call(_queries(match)[-1], match.variant) for match in _kernels(file, namesakes)]
         else:
             listed = [_call(row.name, row.variant) for row in namesakes]
-        return KernelLookupError(f"{asked}; it has:{_list(list(dict.fromkeys(listed)))}")
+        with_key = next((row for row in namesakes if not dict(row.variant).keys().isdisjoint(dtypes or ())), None)
+        note = _NO_DTYPES if with_key and dtype_values.lacks_dtypes(file, with_key) else ""
+        return KernelLookupError(f"{asked}; it has:{_list(list(dict.fromkeys(listed)))}{note}")
     stems = sorted({stem(row.name) for row in file.names() if row.kind == kind})
     if nearest := difflib.get_close_matches(name, stems, 1):
         return KernelLookupError(f'{asked}; did you mean "{nearest[0]}"?')

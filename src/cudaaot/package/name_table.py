@@ -20,6 +20,7 @@ class Name(NamedTuple):
     kind: str
     number: int
     variant: Variant
+    dtypes: Variant = ()  # by the keys whose values are a type of number
 
 
 def rows_for(number: int, images: Sequence[Image]) -> Iterator[bytes]:
@@ -31,9 +32,14 @@ def rows_for(number: int, images: Sequence[Image]) -> Iterator[bytes]:
             named |= {("kernel", alias.name, alias.variant) for alias in kernel.aliases}
             variants = {alias.variant for alias in kernel.aliases} or {image.variant}
             named |= {("kernel", kernel.name, variant) for variant in variants}
+    asked = [set(image.dtypes) for image in images if image.dtypes is not None]
+    on_all_targets = {(key, value): dtype for key, value, dtype in set.intersection(*asked or [set()])}
     for kind, name, variant in named:
         spelling = canonical(name)
-        yield json_bytes([stem(spelling), spelling, kind, number, dict(variant)]) + b"\n"
+        row: list[object] = [stem(spelling), spelling, kind, number, dict(variant)]
+        if dtypes := {key: on_all_targets[key, value] for key, value in variant if (key, value) in on_all_targets}:
+            row.append(dtypes)
+        yield json_bytes(row) + b"\n"
 
 
 def search(table: bytes, stem: str | None, mentioning: Sequence[str]) -> list[Name]:
@@ -78,6 +84,11 @@ def _few_lines(table: bytes, start: int, end: int, needle: bytes) -> list[bytes]
 
 def _name(row: Any) -> Name:
     match row:
-        case [_, str(name), str(kind), int(number), dict(variant), *_] if all(type(v) is str for v in variant.values()):
-            return Name(name, kind, number, decode_variant(variant))
+        case [_, str(name), str(kind), int(number), dict(variant), *more] if _are_texts(variant):
+            dtypes = decode_variant(more[0]) if more and _are_texts(more[0]) else ()
+            return Name(name, kind, number, decode_variant(variant), dtypes)
     raise ValueError("a row is malformed")
+
+
+def _are_texts(values: object) -> bool:
+    return isinstance(values, dict) and all(type(value) is str for value in values.values())

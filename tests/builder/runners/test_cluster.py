@@ -206,7 +206,7 @@ def test_a_compiler_crash_fails_one_job_and_a_termination_none(tmp_path, dask, o
     module = 'sources = ["endless.cu", "good.ptx"]\ncompiler = "nvrtc"'
     # Only the image's compile hangs, and not the one for signatures.
     source, signature_job = f"#ifndef QUICK\n{ENDLESS}#endif\n", plan.signature_job
-    monkeypatch.setattr(plan, "signature_job", lambda job: signature_job(job)._replace(defines=(("QUICK", "1"),)))
+    monkeypatch.setattr(plan, "signature_job", lambda *of: signature_job(*of)._replace(defines=(("QUICK", "1"),)))
     project = write_project(tmp_path, {"cudaaot.toml": manifest(module), "endless.cu": source})
     workers = set(observer.nthreads())
 

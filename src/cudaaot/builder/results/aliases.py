@@ -26,7 +26,7 @@ def with_full_aliases(
         return matrix.grouped(unit.expansion.combinations, keys)
 
     def variants(kernel: KernelInfo, alias: Alias) -> Iterator[Alias]:
-        values, names = output.constants.get(kernel.symbol), set(mentioned(kernel, alias) if mentioned else ())
+        values, names = output.constants, set(mentioned(kernel, alias) if mentioned else ())
         if values:
             names |= only_in_constants | matrix.placeholders(module.constants.get(name) for name in names)
         elif not names:

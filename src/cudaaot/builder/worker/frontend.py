@@ -15,7 +15,7 @@ from cudaaot.toolchain import cxx_text, diagnostics, nvcc, nvrtc
 from cudaaot.toolchain.discovery import host_compiler
 from cudaaot.toolchain.result import CompilerResult
 from ..inputs.tools import PRELUDE, SHIMS, Tools
-from ..job import NEVER, Failure, Job, States
+from ..job import NEVER, Failure, Job, Rejection, States
 from ..sources import OUTSIDE
 from . import pch
 from .differences import reason_to_differ
@@ -36,8 +36,10 @@ _DATED = re.compile(rb"\b__(DATE|TIME|TIMESTAMP)__\b")
 class JobFailed(Exception):
     """Ends a job with these diagnostics."""
 
-    def __init__(self, *diagnostics: str, absent_header: str | None = None) -> None:
-        self.failure = Failure(diagnostics, absent_header)
+    def __init__(
+        self, *diagnostics: str, absent_header: str | None = None, rejected: tuple[Rejection, ...] = ()
+    ) -> None:
+        self.failure = Failure(diagnostics, absent_header, rejected)
 
 
 class Compiled(NamedTuple):
@@ -122,7 +124,7 @@ def _shared_options(job: Job, name: str) -> list[str]:
     # The seed names anonymous namespaces. It differs by source, so that linked sources do not collide.
     seed = int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:4], "little") >> 1
     options = [f"--gpu-architecture={job.target.as_ptx()}", f"--frandom-seed={seed}", *job.options.front_end]
-    if job.product != "image":
+    if job.product == "signatures":
         dropped = ("--generate-line-info", "--device-debug", "--disable-warnings", "--Ofast-compile")
         options = [option for option in options if not option.startswith(dropped)]
         options += ["--device-debug", "--disable-warnings"]

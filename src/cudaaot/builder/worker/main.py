@@ -43,6 +43,10 @@ def _run(job: Job, contents: dict[str, bytes], stage: Stage, precompile: bool) -
         stage.enter(job, contents)
         if job.product == "image":
             return build_image(job, stage, precompile)
+        if job.product == "constants":
+            from .asking import evaluate_constants
+
+            return evaluate_constants(job, stage, precompile)
         from .signatures import read_signatures  # pyelftools is slow to import
 
         return read_signatures(job, stage, precompile)

@@ -1,4 +1,4 @@
-"""A signature job: the C++ types of kernels and variables, from a compile with debug information."""
+"""A signature job: the C++ types of kernels and variables, from a compile with debug information, and constants."""
 
 import os
 import re
@@ -16,10 +16,12 @@ from cudaaot.package.names import canonical
 from cudaaot.signature import Param, Type
 from cudaaot.toolchain import cxx_text, ptx_cleanup
 from cudaaot.toolchain.debug_info import probe
-from cudaaot.toolchain.debug_info.dwarf import DebugInfo, name_of
+from cudaaot.toolchain.debug_info.dwarf import DebugInfo, layers, name_of
 from cudaaot.toolchain.debug_info.reader import POINTEE, TypeReader
+from cudaaot.toolchain.questions import SCOPE, Answers
 from ..job import Job, Signatures
 from ..sources import is_cxx
+from .asking import agreed_constants, compile_asking, constants_may_vary
 from .frontend import Compiled, JobFailed, compile_source
 from .stage import Stage
 
@@ -29,8 +31,11 @@ def read_signatures(job: Job, stage: Stage, precompile: bool) -> Signatures:
     variables: dict[str, dict[str, Type | None]] = {}  # by symbol, then by source
     compilers: set[str] = set()
     relies_on: dict[str, str | None] = {}
+    answers: dict[str, Answers] = {}
+    dtypes: dict[str, set[str]] = {}  # by matrix value: linked sources may differ
     for name in filter(is_cxx, job.sources):
-        compiled, ptx, debug = _debug_compile(job, name, stage, precompile)
+        compiled, answers[name] = compile_asking(job, name, stage, precompile)
+        compiled, ptx, debug = _debug_info(job, name, stage, compiled)
         compilers.add(compiled.compiler.name)
         relies_on.update(compiled.relies_on)
         reader, own = TypeReader(debug, _toolkit_folders(stage)), [v.symbol for v in _own_variables(ptx)]
@@ -38,11 +43,30 @@ def read_signatures(job: Job, stage: Stage, precompile: bool) -> Signatures:
         again = partial(_compile_with, same_compiler, name, stage, precompile)
         probe.settle(reader, [kernel.symbol for kernel in ptx.kernels], own, again)
         params |= {kernel.symbol: found for kernel in ptx.kernels if (found := _typed(kernel, reader)) is not None}
+        for text, dtype in (_declared_dtypes(job, ptx, reader) | answers[name].dtypes).items():
+            dtypes.setdefault(text, set()).add(dtype)
         for symbol in own:
             # Nothing checks what a variable points to, so its pointees need no fields.
             entry = debug.entry(symbol)
             variables.setdefault(symbol, {})[name] = None if entry is None else reader.type_of(entry, POINTEE)
-    return Signatures(params, dict(_variable_types(variables)), tuple(sorted(compilers)), relies_on)
+    return Signatures(
+        params,
+        variables=dict(_variable_types(variables)),
+        compilers=tuple(sorted(compilers)),
+        relies_on=relies_on,
+        constants=agreed_constants(answers),
+        constants_may_vary=bool(job.constants) and constants_may_vary(job, relies_on),
+        dtypes={text: min(found) for text, found in dtypes.items() if len(found) == 1},
+    )
+
+
+def _declared_dtypes(job: Job, ptx: Image, reader: TypeReader) -> dict[str, str]:
+    """The types in defines that parameters are declared with. Their names may be known only in a kernel's namespace."""
+    texts = {value for _, value in job.defines}.intersection(job.types)
+    params = (param for kernel in ptx.kernels if texts for param in reader.debug.parameters(kernel.symbol) or ())
+    named = (layer for param in params for layer in layers(param) if name_of(layer).rpartition("::")[2] in texts)
+    types = {name_of(layer).rpartition("::")[2]: reader.read(layer, POINTEE) for layer in named}
+    return {text: type_.dtype for text, type_ in types.items() if type_.kind == "scalar" and type_.dtype}
 
 
 def _variable_types(variables: dict[str, dict[str, Type | None]]) -> Iterator[tuple[str, Type]]:
@@ -55,13 +79,13 @@ def _variable_types(variables: dict[str, dict[str, Type | None]]) -> Iterator[tu
             yield symbol, first
 
 
-def _debug_compile(job: Job, name: str, stage: Stage, precompile: bool) -> tuple[Compiled, Image, DebugInfo]:
+def _debug_info(job: Job, name: str, stage: Stage, compiled: Compiled) -> tuple[Compiled, Image, DebugInfo]:
     def read(compiled: Compiled) -> tuple[Compiled, Image, DebugInfo]:
         ptx = read_ptx(compiled.code)
         symbols = [kernel.symbol for kernel in ptx.kernels] + [variable.symbol for variable in _own_variables(ptx)]
         return compiled, ptx, DebugInfo(compiled.code, symbols)
 
-    compiled, ptx, debug = found = read(compile_source(job, name, stage, precompile=precompile, lto=False))
+    compiled, ptx, debug = found = read(compiled)
     reader = TypeReader(debug, _toolkit_folders(stage))
     if compiled.compiler.name == "nvcc" and any(_typed(kernel, reader) is None for kernel in ptx.kernels):
         # nvcc describes no struct above 128 bytes, and no grid constant, that the kernel does not use.
@@ -82,7 +106,7 @@ def _toolkit_folders(stage: Stage) -> list[str]:
 
 
 def _own_variables(ptx: Image) -> list[Variable]:
-    return [variable for variable in ptx.variables if not ptx_cleanup.is_template_member(variable.name)]
+    return [v for v in ptx.variables if not ptx_cleanup.is_template_member(v.name) and not v.name.startswith(SCOPE)]
 
 
 def _typed(kernel: KernelInfo, reader: TypeReader) -> tuple[Param, ...] | None:

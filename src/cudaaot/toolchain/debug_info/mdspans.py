@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, cast
 
-from cudaaot.signature import DTYPE_SIZES, Mdspan, Type
+from cudaaot.signature import DTYPE_SIZES, Mdspan, Type, builtin_dtype
 from .known_types import without_inline_namespaces
 
 _DYNAMIC = (1 << 64) - 1
@@ -22,15 +22,6 @@ _MDSPAN = re.compile(
     r"cuda::std::layout_(?P<layout>right|left|stride), "
     r"(?:cuda::__(?:device|managed|restrict)_accessor<)*cuda::std::default_accessor<(?P=element)>+"
 )
-_INDEX_DTYPES = {
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    **{
-        sign + name: f"{sign[:1]}int{bits}"
-        for sign in ("", "unsigned ")
-        for name, bits in (("short", 16), ("int", 32), ("long", 64), ("long long", 64))
-    },
-}
 
 
 def may_be_one(name: str, file: str | None) -> bool:
@@ -47,7 +38,7 @@ def describe(qualified_name: str, record: Type) -> Mdspan | None:
     if not (named := _parse(qualified_name)):
         return None
     index_name = named.groupdict().get("index", "unsigned long")
-    if not (dtype := _INDEX_DTYPES.get(index_name)):
+    if not (dtype := builtin_dtype(index_name)):
         return None
     extents = tuple(None if n == _DYNAMIC else n for n in map(int, re.findall(r"\d+", named["extents"])))
     leaves = sorted(_leaves(record, 0), key=lambda leaf: leaf[0])

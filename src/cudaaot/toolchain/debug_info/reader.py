@@ -156,9 +156,11 @@ class TypeReader:
                 return [replace(field, offset=offset + field.offset) for field in type_.fields]
             return [Field(type_.name, type_, offset)]
         if "DW_AT_bit_size" in member.attributes:
-            # DWARF 2 counts from the highest bit of the storage unit.
             bits, unit = attribute(member, "bit_size"), attribute(member, "byte_size", type_.size)
-            low = 8 * (offset + unit) - _signed(attribute(member, "bit_offset"), 64) - bits
+            if "DW_AT_data_bit_offset" in member.attributes:  # from sm_100 on: bits from the start of the struct
+                low = attribute(member, "data_bit_offset")
+            else:  # DWARF 2 counts from the highest bit of the storage unit
+                low = 8 * (offset + unit) - _signed(attribute(member, "bit_offset"), 64) - bits
             return [Field(name, type_, low // 8, bits, low % 8)] if name else []
         return [] if _PADDING.fullmatch(name) else [Field(name, type_, offset)]
 
