@@ -3,6 +3,7 @@
 
     pip install atheris
     python scripts/fuzz.py package tests/golden/format-1.cudaaot
+    python scripts/fuzz.py contract    # its inputs are edits to tests/golden/format-2.cudaaot
 
 A find is an exception that is no cudaaot.Error, or an input that takes over two seconds. The first of each kind
 is saved in the output folder, and the run goes on.
@@ -29,7 +30,7 @@ SLOW_SECONDS = 2
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("reader", choices=readers.READERS)
-    parser.add_argument("seeds", nargs="+", type=Path, help="valid inputs")
+    parser.add_argument("seeds", nargs="*", type=Path, help="valid inputs")
     parser.add_argument("--seconds", type=int, default=600)
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"))
     options = parser.parse_args()

@@ -7,6 +7,8 @@ import io
 import zipfile
 from contextlib import suppress
 
+import contract_edits
+
 from cudaaot.binary import host
 from cudaaot.binary.cubin import read_cubin
 from cudaaot.binary.names import demangle
@@ -75,11 +77,24 @@ def _package(data):
             archive.verify()
 
 
+def _contract(edits):
+    members = unzipped(contract_edits.GOLDEN_2.read_bytes())
+    members["metadata/0.json"] = contract_edits.edited(members["metadata/0.json"], edits)
+    with PackageFile(zipped(members)) as archive:
+        images = tuple(archive.images())
+        for info in (info for image in images for info in image.kernels):
+            for contract in filter(None, (alias.contract for alias in info.aliases)):
+                contract_edits.check_usable(contract, info.params)
+        contents = Contents("package", 0, images, tuple(all_kernels(archive)), archive.read)
+        compare(contents, contents)
+
+
 READERS = {
     "cubin": read_cubin,
     "ptx": read_ptx,
     "fatbin": _binary,
     "host": _host,
     "package": _package,
+    "contract": _contract,
     "symbol": lambda data: demangle(data.decode(errors="replace")),
 }

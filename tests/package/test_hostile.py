@@ -32,12 +32,14 @@ def valid(tmp_path_factory):
     with PackageFile(GOLDEN / "format-1.cudaaot") as golden:
         first = golden.images()[0]
         rich = package((first, golden.read(first)))
+    with_contracts = (GOLDEN / "format-2.cudaaot").read_bytes()
     return {
         "cubin": [path.read_bytes() for path in sorted(GOLDEN.glob("cubins/*_90.cubin"))],
         "ptx": [ptx_of(SMALL), (GOLDEN / "cubins/store.ptx").read_bytes()],
         "fatbin": [fatbin_of(SMALL, mode) for mode in ("none", "speed", "size")],
         "host": [(folder / name).read_bytes() for name in ("a_member_with_a_long_name.o", "k.a")],
-        "package": [package(IMAGE), flattened(package(IMAGE)), flattened(rich)],
+        "package": [package(IMAGE), flattened(package(IMAGE)), flattened(rich), flattened(with_contracts)],
+        "contract": [b"", b"\0" * 5],
         "symbol": [b"_ZN3ops3padINS_4TileIfLi8EEEJPKiA4_dEEEvT_DpT0_", b"_Z3anyIZ4makeIdEPvT_iEUlfPdE_EvS2_"],
     }
 

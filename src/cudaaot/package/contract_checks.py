@@ -53,14 +53,18 @@ def members_by_path(params: Sequence[Param]) -> Members:
     if any(_end(param.type) > param.size for param in params):
         raise Misfit((None, "params", 0), "the kernel has a number, a pointer or a map that lies outside its parameter")
     found: dict[str, list[Type]] = {}
-    for path, type_ in members(params):
+    for path, type_ in members([param for param in params if param.name]):
         found.setdefault(path, []).append(type_)
     return found
 
 
+def _has_named_fields(type_: Type) -> bool:
+    return type_.kind in ("struct", "vector") and not type_.mdspan
+
+
 def _end(type_: Type) -> int:
     """Where the last of the integers and arrays in it ends. 0 if it has none."""
-    if type_.kind != "struct" or type_.mdspan:
+    if not _has_named_fields(type_):
         return type_.size if is_integer(type_) or _takes_an_array(type_) else 0
     return max(
         (field.offset + end for field in type_.fields if not field.bits and (end := _end(field.type))), default=0
@@ -157,9 +161,9 @@ def _array_type(path: str, by_path: Members) -> Type:
 def _no_such_member(key: Key, path: str, by_path: Members, choices: Collection[str]) -> Misfit:
     parent = path.rpartition(".")[0]
     holder = by_path[parent][0] if parent in by_path else None
-    if holder and (holder.kind != "struct" or holder.mdspan):
+    if holder and not _has_named_fields(holder):
         return Misfit(
-            key, f'"{parent}" is {holder.name:.100}, and only the fields of a struct passed by value have names'
+            key, f'"{parent}" is {holder.name:.100}, and a contract names only the fields of a struct or a vector'
         )
     if holder and any(field.bits and f"{parent}.{field.name}" == path for field in holder.fields):
         return Misfit(key, f'"{path}" is a bit-field, which a contract cannot name')
