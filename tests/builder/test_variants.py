@@ -112,22 +112,8 @@ DTYPES = {
 }
 NO_DTYPES = [
     *("own::Half", "float4", "half2", "float*", "void", "Mode", "Box<float>", "Box", "fast", "Scoped::slow", "inner"),
-    *(
-        "ONE",
-        "FRAGMENT",
-        "CALL",
-        "relu",
-        "max",
-        "helper",
-        "own",
-        "variable",
-        "f32",
-        "nowhere::half",
-        "+",
-        "x * 2",
-        "a b",
-    ),
-    *("const", "__restrict__", "true", "4", "1.5f", "", "if (x) {", "x<", "Fast", "Half", "complex", "long float"),
+    *("ONE", "FRAGMENT", "CALL", "relu", "max", "helper", "own", "variable", "f32", "nowhere::half", "Fast", "type"),
+    *("Half", "complex", "const", "__restrict__", "true", "4", "1.5f", "+", "x<", "x * 2", "a b", "", "if (x) {"),
 ]
 
 
@@ -160,3 +146,11 @@ def test_a_type_that_differs_by_target_finds_nothing(tmp_path):
     assert by_dtype(file, "copy", "int32").name == "copy<int>"
     with pytest.raises(KernelLookupError, match='no kernel "copy" with T=float32; it has'):
         by_dtype(file, "copy", "float32")
+
+
+@pytest.mark.parametrize("compiler", ["auto", *COMPILERS])
+def test_a_value_that_only_looks_like_a_type_breaks_nothing(tmp_path, compiler):
+    source = f"#if 0\nusing real = float;\n#endif\nusing wide = double;\n{FILL}"
+    result = build(tmp_path, source, defaults='targets = 90\nmatrix = { T = ["real", "wide"] }', compiler=compiler)
+    (image,) = images(result)
+    assert (result.messages, image.kernels[0].is_typed, image.dtypes) == ((), True, (("T", "wide", "float64"),))

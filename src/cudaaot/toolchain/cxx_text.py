@@ -28,6 +28,12 @@ _OF_A_FUNCTION = re.compile(
     rb"|\b__device__\b(?![^;{}(]*\b(?:struct|class|union)\b)[^;{}=#]*\)\s*(?:const\s*)?(?:noexcept\s*)?"
     rb"\{(?=[^{}]*;|\s*(?:\}(?!\s*[;,])|(?:if|for|while|switch|do)\b))"
 )
+_ALIAS = re.compile(rb"typedef\s[^;{}]*?\b(\w+)\s*;|using\s+(?:(\w+)\s*=|[\w:]*::(\w+)\s*;)")
+_SCOPE_OR_ALIAS = re.compile(
+    rb"(?P<open>(?:inline\s+namespace\s+\w+|namespace|extern)\s*\{)|(?P<named>namespace\s[\w:\s]+\{)|[{}]|"
+    + _ALIAS.pattern
+)
+GLOBAL, IN_NAMESPACE, IN_BRACES = range(3)
 
 
 def code_only(text: bytes) -> bytes:
@@ -77,6 +83,26 @@ def may_declare_device_variable(text: bytes) -> bool:
     """False only if every `__device__` in the text is plainly a function's."""
     code = _DIRECTIVE.sub(rb"\g<0>;", code_only(logical(text)))
     return b"__device__" in _OF_A_FUNCTION.sub(b" ", code)
+
+
+def aliases(text: bytes) -> dict[bytes, int]:
+    """What `typedef` and `using` may declare, each with its outermost scope. All are GLOBAL if braces do not pair."""
+    found: dict[bytes, int] = {}
+    scopes = [GLOBAL]
+    for match in _SCOPE_OR_ALIAS.finditer(code_only(text)):
+        if match[0].endswith(b"{"):
+            scopes.append(max(scopes[-1], GLOBAL if match["open"] else IN_NAMESPACE if match["named"] else IN_BRACES))
+        elif match[0] != b"}":
+            name = match[match.lastindex or 0]
+            found[name] = min(found.get(name, IN_BRACES), scopes[-1])
+        elif len(scopes) == 1:
+            break
+        else:
+            scopes.pop()
+    else:
+        if len(scopes) == 1:
+            return found
+    return {b"".join(groups): GLOBAL for groups in _ALIAS.findall(text)}
 
 
 def _blank(match: re.Match[bytes]) -> bytes:

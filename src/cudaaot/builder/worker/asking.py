@@ -1,28 +1,17 @@
 """Compiling a source with the manifest's questions after it: its constants, and the types of its matrix values."""
 
-import os
 import re
-from collections.abc import Collection
-from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from cudaaot.signature import builtin_dtype
-from cudaaot.toolchain import cxx_text
-from cudaaot.toolchain.debug_info.known_types import known_type
 from cudaaot.toolchain.questions import SCOPE, Answers, Questions
 from ..inputs.tools import SHIMS
-from ..job import MAY_TEST_ARCH, Job, Pairs, Rejection, Signatures, States, Tree
+from ..job import MAY_TEST_ARCH, Job, Rejection, Signatures, States
 from ..sources import OUTSIDE, is_cxx
 from .frontend import Compiled, JobFailed, compile_source
 from .stage import Stage
-from .texts import may_declare, own_texts
+from .type_names import may_be_a_number
 
-_ARGUMENTS = re.compile(r"<[\w\s:,*+-]*>")
-_QUALIFIERS = re.compile(r"\b(?:const|volatile|typename)\b")
-_NAME = re.compile(r"(?:::)?((?:\w+\s*::\s*)*)([A-Za-z_]\w*)")
-_ALIAS = re.compile(rb"typedef\s[^;{}]*?\b(\w+)\s*;|using\s+(?:(\w+)\s*=|[\w:]*::(\w+)\s*;)")
-_MACRO = re.compile(rb"(\w+)(\([^)]*\))?(.*)", re.DOTALL)
 _TESTS_TARGET = re.compile(rb"__CUDA_(MINIMUM_)?ARCH|NV_(IF|DISPATCH|PROVIDES|IS|TARGET)_")  # in a library's header
 # Of the toolkit's headers that test the target, these do so only to declare and to define functions.
 _ALIKE_FOR_ALL_TARGETS = re.compile(
@@ -34,7 +23,7 @@ _ALIKE_FOR_ALL_TARGETS = re.compile(
 
 def compile_asking(job: Job, name: str, stage: Stage, precompile: bool) -> tuple[Compiled, Answers]:
     """A constant that does not compile fails the job. A matrix value never does: it is then taken for no type."""
-    types = [text for text in job.types if _may_be_a_number(job, text)]
+    types = [text for text in job.types if may_be_a_number(job, text)]
     while True:
         questions = Questions(job.constants, types)
         try:
@@ -89,54 +78,3 @@ def constants_may_vary(job: Job, relies_on: States) -> bool:
         if not _ALIKE_FOR_ALL_TARGETS.fullmatch(name) and _TESTS_TARGET.search(Path(name).read_bytes()):
             return True
     return False
-
-
-def _may_be_a_number(job: Job, text: str, expanding: Collection[str] = ()) -> bool:
-    """Whether to ask for the type of a text. One that the compiler cannot parse, or find, would cost a compile."""
-    text, removed = _QUALIFIERS.sub("", text), 1
-    if builtin_dtype(text):
-        return True
-    while removed:
-        text, removed = _ARGUMENTS.subn("", text)
-    if not (named := _NAME.fullmatch(text.strip())):
-        return False
-    (scopes, name), own = named.groups(), _own_names(job.tree, job.defines)
-    if name in own.macros and name not in expanding:
-        return all(_may_be_a_number(job, body, {name, *expanding}) for body in own.macros[name])
-    if not all(may_declare(job, word) for word in re.findall(r"\w+", named[0])):
-        return False
-    known = known_type(name)
-    if name in ("complex", "byte") or (known and known.kind == "scalar"):
-        return bool(scopes) or name.startswith("__") or own.uses_namespace or name in own.aliases
-    # CCCL's many aliases are all in its namespaces.
-    headers = tuple(header for header in job.tree.system if scopes or not header[0].startswith(f"{OUTSIDE}/cccl/"))
-    return name in own.aliases or name in _toolkit_aliases(headers)
-
-
-class _OwnNames(NamedTuple):
-    aliases: set[str]  # the names that the project may declare by `typedef` or `using`
-    macros: dict[str, list[str]]  # the bodies of the object-like ones
-    uses_namespace: bool
-
-
-@lru_cache(maxsize=1)
-def _own_names(tree: Tree, defines: Pairs) -> _OwnNames:
-    text = b"\n".join(own_texts(tree).values())
-    aliases, macros = _aliases(text), {name: [value] for name, value in defines}
-    for kind, rest in cxx_text.directives(text):
-        if kind == b"define" and (macro := _MACRO.match(rest)):
-            if not macro[2]:
-                macros.setdefault(os.fsdecode(macro[1]), []).append(os.fsdecode(macro[3]).strip())
-            elif re.search(rb"\b(typedef|using)\b", macro[3]):
-                calls = b" ".join(re.findall(rb"\b%b\s*\(([^()]*)" % macro[1], text))
-                aliases.update(map(os.fsdecode, cxx_text.words(calls)))
-    return _OwnNames(aliases, macros, uses_namespace=bool(re.search(rb"using\s+namespace", text)))
-
-
-@cache
-def _toolkit_aliases(headers: Pairs) -> set[str]:
-    return set().union(*(_aliases(Path(name).read_bytes()) for name, _ in headers))
-
-
-def _aliases(text: bytes) -> set[str]:
-    return {os.fsdecode(b"".join(groups)) for groups in _ALIAS.findall(text)}
