@@ -59,6 +59,6 @@ def test_an_unmarked_file_with_other_kernels_stays(exporting, monkeypatch):
 def test_exports_for_different_targets_share_a_folder(exporting, attributes):
     both = source("k.cu", "sm_80"), source("k.cu")
     (first,) = exporting(*both, format_="cubin", targets=[Target(80)]).files
-    assert exporting(*both, format_="cubin", targets=[Target(90)])[2:] == ([], [])
+    assert exporting(*both, format_="cubin", targets=[Target(90)])[2:4] == ([], [])
     assert exporting(both[1], format_="cubin").outdated == [first] and first.exists()
     assert exporting(source("other.cu"), format_="cubin").outdated == [first]
