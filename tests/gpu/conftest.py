@@ -24,6 +24,15 @@ def package(package_path):
     return cudaaot.load(package_path)
 
 
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    manifest, output = (
+        Path(__file__).with_name("library") / "cudaaot.toml",
+        tmp_path_factory.mktemp("gpu") / "l.cudaaot",
+    )
+    return cudaaot.load(cudaaot.build(manifest, output=output, targets=["native"]).package)
+
+
 @pytest.fixture
 def stream():
     with cudaaot.Stream() as stream:

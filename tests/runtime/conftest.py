@@ -78,6 +78,28 @@ def package(driver, package_path):
         yield package
 
 
+@pytest.fixture(scope="session")
+def library_path(tmp_path_factory):
+    output = tmp_path_factory.mktemp("runtime") / "library.cudaaot"
+    return cudaaot.build(HERE.parent / "gpu/library/cudaaot.toml", output=output).package
+
+
+@pytest.fixture
+def library(driver, library_path):
+    """Kernels that take structs, mdspans and tensor maps, and some with contracts."""
+    with cudaaot.load(library_path) as package:
+        yield package
+
+
+@pytest.fixture
+def frameworks(driver, monkeypatch):
+    """Stand-ins for PyTorch and CuPy. Gives their current streams, by the library's name and the device."""
+    monkeypatch.setitem(sys.modules, "torch", producers.torch)
+    monkeypatch.setitem(sys.modules, "cupy", producers.cupy)
+    yield producers.current_streams
+    producers.current_streams.clear()
+
+
 @pytest.fixture
 def stream(driver):
     with cudaaot.Stream() as stream:

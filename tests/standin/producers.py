@@ -70,9 +70,18 @@ def _describe(array, out):
     return 0
 
 
-_exchange_api = ctypes.create_string_buffer(
-    struct.pack("IIQQQQQQ", 1, 3, 0, 0, 0, 0, ctypes.cast(_describe, ctypes.c_void_p).value, 0)
-)
+current_streams = {}  # by library and device; the default stream where there is none
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
+def _current_work_stream(device_type, device, out):
+    stream = current_streams.get(("torch", device))
+    out[0] = stream.__cuda_stream__()[1] if stream else 0
+    return device_type != 2
+
+
+_functions = (ctypes.cast(function, ctypes.c_void_p).value for function in (_describe, _current_work_stream))
+_exchange_api = ctypes.create_string_buffer(struct.pack("IIQQQQQQ", 1, 3, 0, 0, 0, 0, *_functions))
 
 
 class _TensorHead:
@@ -160,7 +169,24 @@ class TorchCudaStream(TorchStream):
 TorchStream.__module__, TorchCudaStream.__module__ = "torch", "torch.cuda.streams"
 TorchStream.__name__ = TorchCudaStream.__name__ = "Stream"
 
-torch = SimpleNamespace(Tensor=Tensor, cuda=SimpleNamespace(is_initialized=lambda: False, Stream=TorchCudaStream))
+
+class CuPyArray(DLPackArray):
+    @property
+    def device(self):
+        return SimpleNamespace(id=self.place[1])
+
+
+torch = SimpleNamespace(
+    Tensor=Tensor,
+    cuda=SimpleNamespace(
+        is_initialized=lambda: False,
+        Stream=TorchCudaStream,
+        current_stream=lambda device: current_streams.get(("torch", device), 0),
+    ),
+)
+cupy = SimpleNamespace(
+    ndarray=CuPyArray, cuda=SimpleNamespace(get_current_stream=lambda device: current_streams.get(("cupy", device), 0))
+)
 
 
 class ForeignStream:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from paths import python_frames
 from standin import producers
 from standin.producers import CuPyStream, DLPackArray, ForeignStream, Tensor, TorchStream, streams_without_the_protocol
 
@@ -113,17 +114,6 @@ def test_both_paths_treat_arrays_alike(driver, package, stream, data, pointer):
 )
 def test_both_paths_treat_launch_shapes_alike(driver, package, stream, name, keywords):
     assert_paths_agree(driver, package.kernel(name), **keywords, stream=stream)
-
-
-def python_frames(call):
-    """The runtime's Python functions that run during a call."""
-    seen = []
-    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code))
-    try:
-        call()
-    finally:
-        sys.setprofile(None)
-    return [code.co_name for code in seen if "cudaaot/" in code.co_filename]
 
 
 @pytest.mark.parametrize("kind", ["buffer", "pinned", "view", "torch", "dlpack", "address"])
