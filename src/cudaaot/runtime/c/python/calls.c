@@ -139,6 +139,7 @@ static bool launch_first(Call *call, PyObject *const *arguments, Py_ssize_t coun
         call->is_refused = count != call->layout->count;
         launched = !call->is_refused && launch_kernel(call, arguments, keywords, status);
         if (launched || !call->is_refused || next == PyTuple_GET_SIZE(others)) break;
+        if (call->owners && PyList_SetSlice(call->owners, 0, PY_SSIZE_T_MAX, NULL)) break;
         call->fast_path = PyTuple_GET_ITEM(others, next);
         call->layout = layout_of(call->fast_path);
     }
