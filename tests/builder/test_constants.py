@@ -5,6 +5,7 @@ import json
 import pytest
 from building import FILL, build, code, images, needs_nvcc
 
+from cudaaot.builder import plan
 from cudaaot.errors import CompileError, ManifestError
 from cudaaot.package.lookup import find_kernel, find_kernels
 from cudaaot.package.reader import PackageFile
@@ -181,3 +182,14 @@ def test_linked_sources_must_agree(tmp_path, link):
     assert constants_of(build(tmp_path, None, module({"C": "M"}, linked), files=PAIR), "b") == {"sm_90": {"C": 3}}
     with pytest.raises(CompileError, match=r"b.cu: error: constants.C .* is 2 there, but 1 in a.cu"):
         build(tmp_path, None, module({"C": "N"}, linked))
+
+
+def test_constants_outlive_a_failed_signature_job(tmp_path, monkeypatch):
+    def failing(*of):
+        return signature_job(*of)._replace(defines=(("BROKEN", "1"),))
+
+    signature_job = plan.signature_job
+    monkeypatch.setattr(plan, "signature_job", failing)
+    result = build(tmp_path, f"#ifdef BROKEN\n#error no\n#endif\n{FILL}", module({"C": "6 * 7"}), compiler="nvrtc")
+    assert "checked by parameter size alone" in result.messages[0]
+    assert constants_of(result, "fill") == {"sm_90": {"C": 42}}

@@ -24,6 +24,7 @@ Places = Mapping[Hashable, list[tuple[int, int]]]  # an image's position in its 
 @dataclass
 class _Tables:
     lookups: int = 0
+    row_scans: int = 0  # a lookup by dtype takes several
     rows: tuple[list[Name], Mapping[Hashable, set[int]]] | None = None
     places: dict[int, Places] = field(default_factory=dict)  # by metadata file
 
@@ -38,7 +39,8 @@ def count_lookup(file: PackageFile) -> None:
 def rows(file: PackageFile, name: str, wanted: Mapping[str, str]) -> list[Name]:
     """The name table's rows for a name and matrix values, all canonical."""
     tables = _tables.setdefault(file, _Tables())
-    if tables.lookups <= _ROW_SCANS:
+    tables.row_scans += 1
+    if tables.row_scans <= _ROW_SCANS:
         # A hint that spares parsing thousands of variants: the longest word of each value, and the name.
         return file.names(stem(name), (name, *(max(_words(value), key=len, default="") for value in wanted.values())))
     tables.rows = tables.rows or _row_table(file)

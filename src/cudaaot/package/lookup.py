@@ -36,16 +36,15 @@ class Match:
 
     def alias_in(self, image: Image, info: KernelInfo) -> Alias:
         """The alias by which one of its holders has it, which carries its constants and its contract."""
-        name = canonical(self.name)
-        for alias in index.aliases(image, info, [self.variant]):
-            if canonical(alias.name) == name:
-                return alias
+
+        def rank(alias: Alias) -> tuple[int, int]:
+            return _distance(info, alias, canonical(self.name)), len(alias.variant)
+
+        exact = min(index.aliases(image, info, [self.variant]), key=rank, default=None)
+        if exact and rank(exact)[0] < 2:
+            return exact
         # It was found by its C++ name, or its variant is only what it shares with a namesake for other targets.
-        fitting = [
-            alias for alias in index.aliases(image, info, [self.variant]) if _listed_name(info, alias) == self.name
-        ]
-        fitting = fitting or [alias for alias in index.aliases(image, info) if set(self.variant) <= set(alias.variant)]
-        return min(fitting, key=lambda alias: (_distance(info, alias, name), len(alias.variant)))
+        return min((alias for alias in index.aliases(image, info) if set(self.variant) <= set(alias.variant)), key=rank)
 
     @property
     def label(self) -> str:

@@ -72,5 +72,5 @@ def _read(tree: Tree) -> _Reading:
                 own.macros.setdefault(os.fsdecode(macro[1]), []).append(os.fsdecode(macro[3]).strip())
             elif re.search(rb"\b(typedef|using)\b", macro[3]):
                 calls = b" ".join(re.findall(rb"%b\s*\(([^()]*)" % macro[1], text))
-                own.made_by_macros.update(map(os.fsdecode, cxx_text.words(calls)))
+                own.made_by_macros.update(map(os.fsdecode, cxx_text.words(calls) - cxx_text.words(macro[2])))
     return own
