@@ -19,7 +19,7 @@ from torch.nn import functional
 
 import cudaaot
 from kernels.gemm import launch
-from kernels.model.model import EPSILON, Model, Weights, bind_norm
+from kernels.model.model import EPSILON, Model, Weights
 
 LAYERS, WIDTH, HIDDEN = 8, 2048, 8192
 ROUNDS, STEPS = 15, 30
@@ -104,17 +104,17 @@ def time_kernels(package, by_nvcc, weights):
     x, wide = (torch.randn(MANY_TOKENS, size, device="cuda").half() for size in (WIDTH, HIDDEN))
     out, wide_out = torch.empty_like(x), torch.empty_like(wide)
     binders = {
-        "rms_norm": lambda kernel: bind_norm(kernel, x, gain, out),
+        "rms_norm": lambda kernel: kernel.bind(x, gain, out, ..., EPSILON),
         "up": lambda kernel: launch.bind(kernel, x, up, wide_out, ()),
-        "down": lambda kernel: launch.bind(kernel, wide, down, out, {"x": x, "width": WIDTH}),
+        "down": lambda kernel: launch.bind(kernel, wide, down, out, cudaaot.zeroed(x=x)),
     }
     print(f"Each kernel at {MANY_TOKENS} tokens, and its time over that of nvcc's:")
-    for path in ("hopper", "ampere"):
-        for name, bind in binders.items():
-            for kernel in package.kernels(f"{path}/{name}"):
-                ours, nvcc = race(bind(kernel), bind(by_nvcc.kernel(f"{path}/{name}", **kernel.variant)))
-                tile = "{M}x{N}".format(**kernel.variant) if kernel.variant else ""
-                print(f"  {f'{path} {name} {tile}':30}{median(ours):7.0f} us{ratio(ours, nvcc):8.3f}")
+    for name in ("rms_norm", "hopper/up", "hopper/down", "ampere/up", "ampere/down"):
+        bind = binders[name.rpartition("/")[2]]
+        for kernel in package.kernels(name):
+            ours, nvcc = race(bind(kernel), bind(by_nvcc.kernel(name, **kernel.variant)))
+            tile = "{M}x{N}".format(**kernel.variant) if kernel.variant else ""
+            print(f"  {f'{name} {tile}':30}{median(ours):7.0f} us{ratio(ours, nvcc):8.3f}")
 
 
 def main():

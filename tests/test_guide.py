@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -68,6 +69,12 @@ def test_the_deployed_app_launches_with_no_toolkit(project, tmp_path):
 @pytest.mark.gpu
 def test_the_deployed_app_prints_what_the_guide_says(project, tmp_path):
     assert f"  # {deploy(project, tmp_path / 'env')}\n" in GUIDE
+
+
+@pytest.mark.gpu
+def test_the_pytorch_example_prints_what_the_guide_says(project):
+    pytest.importorskip("torch")
+    assert f"  # {run(sys.executable, 'relu6.py', cwd=project).stdout}" in GUIDE
 
 
 def test_the_workflow_fails_a_pull_request_that_changes_a_signature(project, builder, tmp_path):

@@ -7,7 +7,7 @@
 
 #include <cute/tensor.hpp>
 
-// Spelled as cudaaot spells dtypes, so that an array's dtype finds its kernel.
+// Spelled as cudaaot spells dtypes.
 using float16 = cute::half_t;
 using bfloat16 = cute::bfloat16_t;
 using float8_e4m3fn = cute::float_e4m3_t;

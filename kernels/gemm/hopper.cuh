@@ -193,9 +193,13 @@ struct Consumer {
     }
 };
 
-// Any grid will do. The block is a warpgroup for each consumer, then one for the producer.
+// A block is a warpgroup for each consumer, then one for the producer.
+template <int TileM>
+constexpr int Threads = (TileM / Slice + 1) * Warpgroup;
+
+// Any grid will do.
 template <class T, int TileM, int TileN, class Epilogue>
-__global__ void __launch_bounds__((TileM / Slice + 1) * Warpgroup, 1)
+__global__ void __launch_bounds__(Threads<TileM>, 1)
 gemm(const __grid_constant__ typename Shared<T, TileM, TileN>::MapA a,
      const __grid_constant__ typename Shared<T, TileM, TileN>::MapB b,
      const __grid_constant__ typename Shared<T, TileM, TileN>::MapC c, int m, int n, int k, Epilogue epilogue) {

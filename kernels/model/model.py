@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 import cudaaot
-from ..gemm import launch
 
 EPSILON = 1e-6
 
@@ -53,10 +52,10 @@ class Model:
         wide = stream.zeros((tokens, hidden), "float16")
 
         def bind_up(kernel):
-            return [launch.bind(kernel, normed, up[i], wide, (), device) for i in range(layers)]
+            return [kernel.bind(normed, up[i], wide, ..., ..., ..., ()) for i in range(layers)]
 
         def bind_down(kernel):
-            return [launch.bind(kernel, wide, down[i], x, {"x": x, "width": width}, device) for i in range(layers)]
+            return [kernel.bind(wide, down[i], x, ..., ..., ..., cudaaot.zeroed(x=x)) for i in range(layers)]
 
         def tuned(name, bind):
             key = f"tokens={tokens}, width={width}, hidden={hidden}"
@@ -66,7 +65,7 @@ class Model:
             )
             return bind(best)
 
-        norms = [bind_norm(package.kernel("rms_norm"), x, gain[i], normed, device) for i in range(layers)]
+        norms = [package.kernel("rms_norm").bind(x, gain[i], normed, ..., EPSILON) for i in range(layers)]
         ups, downs = tuned("up", bind_up), tuned("down", bind_down)
 
         host_in, host_out = cudaaot.pinned(x.shape, x.dtype), cudaaot.pinned(x.shape, x.dtype)
@@ -85,12 +84,6 @@ class Model:
         self._graph.launch(stream=self._stream)
         self._stream.synchronize()
         return self._output.copy()
-
-
-def bind_norm(kernel, x, gain, out, device=0):
-    tokens, width = x.shape
-    block, dependent = kernel.info(device).max_threads, launch.is_hopper(kernel, device)
-    return kernel.bind(x, gain, out, width, EPSILON, grid=tokens, block=block, dependent=dependent)
 
 
 def _chain(launches):

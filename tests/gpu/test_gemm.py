@@ -104,11 +104,11 @@ def test_the_tuned_variant_is_right_and_has_large_tiles_for_a_large_product(gemm
 @pytest.mark.parametrize(
     ("shapes", "dtype", "message"),
     [
-        ([(8, 16), (8, 32), (8, 8)], "float16", "needs shapes"),
-        ([(0, 16), (8, 16), (0, 8)], "float16", "not empty"),
+        ([(8, 16), (8, 32), (8, 8)], "float16", r"needs the shape \(n, k\)"),
+        ([(0, 16), (8, 16), (0, 8)], "float16", r"min\(m, n, k\) > 0|empty"),
         ([(8, 16), (8, 16), (8, 8)], "bfloat16", "needs float16 data"),
-        ([(8, 12), (8, 12), (8, 8)], "float16", "multiples of 16 bytes"),
-        ([(8, 16), (7, 16), (8, 7)], "float16", "multiples of 16 bytes"),
+        ([(8, 12), (8, 12), (8, 8)], "float16", "% 16 == 0|% 8 == 0|16 bytes"),
+        ([(8, 16), (7, 16), (8, 7)], "float16", "n % 8 == 0|16 bytes"),
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(gemms, stream, shapes, dtype, message):

@@ -51,7 +51,7 @@ def test_every_variant_replays_with_new_inputs(model_path, weights, path, tile_m
         pytest.skip("needs compute capability 9.0")
     package = cudaaot.load(model_path)
     narrowed = SimpleNamespace(
-        kernel=lambda name: package.kernel(f"{path}/{name}"),
+        kernel=package.kernel,  # built for one GPU, the package has only one norm
         kernels=lambda name: package.kernels(f"{path}/{name}", M=tile_m, N=tile_n),
     )
     model = Model(narrowed, weights, tokens)

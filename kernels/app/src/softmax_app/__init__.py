@@ -6,17 +6,13 @@ from numpy.typing import NDArray
 import cudaaot
 from softmax_app import kernels
 
-ROWS_PER_BLOCK = 8
-
 
 def softmax(scores: NDArray[np.float32], temperature: float = 1.0) -> NDArray[np.float32]:
     """The softmax of each row."""
-    rows, columns = scores.shape
     with cudaaot.Stream() as stream:
         data = stream.upload(scores)
-        matrix = kernels.Matrix(data=data, rows=rows, columns=columns)
-        blocks = (rows + ROWS_PER_BLOCK - 1) // ROWS_PER_BLOCK
-        kernels.softmax(matrix, temperature, grid=blocks, block=(32, ROWS_PER_BLOCK), stream=stream)
+        # The contract in pyproject.toml fills in the matrix's rows and columns, and chooses the grid.
+        kernels.softmax(cudaaot.zeroed(data=data), temperature, stream=stream)
         result: NDArray[np.float32] = stream.download(data)
     return result
 
