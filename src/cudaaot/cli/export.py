@@ -11,7 +11,7 @@ from cudaaot.targets import Target
 from .output import counted, echo_json, json_option, printable
 
 _MAX_NAMED = 5
-_FILE_SUFFIXES = (".cudaaot", ".whl", ".fatbin", ".cubin", ".ptx", ".py")
+_FILE_SUFFIXES = (".cudaaot", ".whl", ".fatbin", ".cubin", ".ptx", ".py", ".c", ".h", ".rs")
 
 
 def _parse_targets(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Target]:
@@ -54,7 +54,9 @@ def command(
     \b
     wheel    the Python package, ready for pip
     python   an importable package, with a typed name for each kernel
-    fatbin   a fatbin for each source, for programs in C or C++
+    c        a header and a source, with a typed function for each kernel
+    rust     a crate of the same
+    fatbin   a fatbin for each source, for a loader of your own
     cubin    each image as a .cubin or .ptx file
     package  a smaller package, with --target
     """

@@ -15,7 +15,7 @@ from cudaaot.toolchain.nvfatbin import bundle
 from . import names, python, stale
 from .subset import Subset, open_subset
 
-Format = Literal["wheel", "python", "fatbin", "cubin", "package"]
+Format = Literal["wheel", "python", "c", "rust", "fatbin", "cubin", "package"]
 
 # Each file's name within a folder, and its bytes.
 Files = Iterable[tuple[str, bytes]]
@@ -47,6 +47,8 @@ def export(
                 from .wheel import wheel
 
                 written = _write(subset, folder, [wheel(subset, requires)])
+            case "c" | "rust":
+                written = _write(subset, folder, _sources(subset, format_, folder))
             case "package":
                 written = _write(subset, folder, [(_package_name(subset, targets), subset.package())])
             case "cubin":
@@ -69,6 +71,24 @@ def write_python(subset: Subset, home: Path) -> list[Path]:
     """Make the folder `home` an importable package."""
     python.check_replaceable(home)
     return _write(subset, home, python.python_files(subset).items())
+
+
+def _sources(subset: Subset, language: str, folder: Path) -> Files:
+    """A program often has the name of its kernels, and its own demo.c or Cargo.toml must not be lost."""
+    from .native import c, rust, text
+
+    files = c.c_files(subset) if language == "c" else rust.rust_files(subset)
+    for name, content in files.items():
+        path, first_line = folder / name, content[: content.find(b"\n")]
+        if link := next((folder / each for each in Path(name).parents[:-1] if (folder / each).is_symlink()), None):
+            raise BuildError(f"{link} is a link, which an export does not follow; choose another folder")
+        if text.MARK.encode() in first_line and path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(first_line)) != first_line:
+                    raise BuildError(
+                        f"{path} was not made by cudaaot, and will not be overwritten; choose another folder"
+                    )
+    return files.items()
 
 
 def _package_name(subset: Subset, targets: Sequence[Target]) -> str:
