@@ -45,6 +45,10 @@ class Target(NamedTuple):
             return sm == self.sm
         return sm // 10 == self.sm // 10 and sm >= self.sm
 
+    def builds_for(self, wanted: "Target") -> bool:
+        """Whether code for this target can be assembled or linked into an image for another."""
+        return self.runs_on(wanted.sm) and (not self.suffix or wanted.suffix in (self.suffix, "a"))
+
     @property
     def order(self) -> tuple[bool, int, str]:
         """For lists that people read: cubins first, and by SM."""

@@ -189,7 +189,7 @@ def test_a_bare_image_opens_as_a_package(tmp_path):
     for source, content in ((saved(tmp_path / "k.cubin", cubin), cubin), (ptx + b"\0", ptx)):
         with open_package(source) as archive:
             assert archive.read(find_kernel(archive, "pad<float,8>").holders[0][0]) == content
-    with pytest.raises(PackageError, match="no cudaaot package, cubin or PTX"):
+    with pytest.raises(PackageError, match="no cudaaot package, cubin, PTX or fatbin"):
         open_package(KERNELS.encode())
 
 

@@ -15,7 +15,12 @@ def test_an_option_may_be_spelled_as_nvcc_allows(words):
 
 
 def test_host_options_change_no_device_code():
-    assert parse_options(["-g", "-t4", "-lcudart", "-L", "lib", "--threads=0", "-m64"]) == Options()
+    assert parse_options(["-g", "-t4", "--threads=0", "-m64"]) == Options()
+
+
+def test_libraries_and_their_folders_keep_their_order():
+    options = parse_options(["-lcudart", "-L", "my lib", "--library=a,b", "-L/x,y", "-l:c.a"])
+    assert options == Options(libraries=("cudart", "a", "b", ":c.a"), library_folders=("my lib", "/x", "y"))
 
 
 def test_each_option_reaches_its_stages():

@@ -53,6 +53,10 @@ def read_cubin(data: bytes, *, hashed: bool = True) -> Image:
     return Image(target, len(data), sha256, kernels, tuple(_variables(elf, symbols)))
 
 
+def is_relocatable(data: bytes) -> bool:
+    return Elf(data).file_type == _RELOCATABLE
+
+
 def kernel_numbers(data: bytes) -> dict[str, int]:
     """Each kernel's number in the symbol table, by which NVIDIA's tools select it."""
     return {symbol.name: symbol.number for symbol in Elf(data).symbols((_FUNCTION,)) if symbol.other & _ENTRY}

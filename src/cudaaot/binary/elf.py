@@ -39,6 +39,7 @@ class Symbol(NamedTuple):
     other: int
     section: int
     size: int
+    binding: int
 
 
 def is_cubin(data: Bytes) -> bool:
@@ -95,8 +96,8 @@ class Elf:
             return None
         return next((section for section in self.sections if starts_with(wanted, section.name_offset)), None)
 
-    def symbols(self, types: tuple[int, ...]) -> list[Symbol]:
-        """The symbols of these types that the file defines."""
+    def symbols(self, types: tuple[int, ...], with_undefined: bool = False) -> list[Symbol]:
+        """The symbols of these types that the file defines. An undefined one has the section 0."""
         table = next((section for section in self.sections if section.type == _SYMTAB), None)
         if table is None:
             return []
@@ -109,7 +110,7 @@ class Elf:
         room = min(limits.MAX_NAMES_BYTES, 4 * len(names))
         symbols = []
         for number, (start, info, other, section, size) in enumerate(_SYMBOL.iter_unpack(self.contents(table))):
-            if info & 0xF in types and section:
+            if info & 0xF in types and (section or with_undefined):
                 stop = names.find(b"\0", start, start + limits.MAX_NAME_BYTES)
                 room -= stop - start
                 if stop < 0 or room < 0:
@@ -117,7 +118,7 @@ class Elf:
                 if section == _ESCAPE:
                     section = int.from_bytes(wide[4 * number : 4 * number + 4], "little")
                 name = names[start:stop].decode(errors="replace")
-                symbols.append(Symbol(number, name, info & 0xF, other, section, size))
+                symbols.append(Symbol(number, name, info & 0xF, other, section, size, info >> 4))
         return symbols
 
     def _string_table(self, number: int) -> bytes:

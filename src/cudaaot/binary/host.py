@@ -1,6 +1,7 @@
 """Finding the fatbins in shared libraries, executables, object files and static libraries."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from cudaaot.errors import PackageError
 from . import elf, fatbin
@@ -8,8 +9,39 @@ from .elf import Bytes
 
 ARCHIVE_MAGIC = b"!<arch>\n"
 
+_THIN_ARCHIVE_MAGIC = b"!<thin>\n"
 _MEMBER_HEADER = 60
 _MAX_MEMBERS = 200_000
+
+
+class Object(NamedTuple):
+    """An object file, by itself or as the member of a static library."""
+
+    member: str | None
+    file: elf.Elf
+    relocatable: list[list[fatbin.Entry]]  # for each translation unit that nvcc -dc compiled
+    has_device_code: bool
+
+
+def objects(data: Bytes) -> list[Object]:
+    """The object file, or those of a static library."""
+    start = data[: len(ARCHIVE_MAGIC)]
+    if start == _THIN_ARCHIVE_MAGIC:
+        raise PackageError("it is a thin archive, which only names its members; make it without ar's T")
+    if elf.is_cubin(data):
+        raise PackageError("it is a cubin; give it a name that ends in .cubin")
+    if start != ARCHIVE_MAGIC and not start.startswith(elf.MAGIC):
+        raise PackageError("it is neither an ELF object file nor a static library")
+    found = []
+    for member, first, last in _objects(data) if start == ARCHIVE_MAGIC else [(None, 0, len(data))]:
+        try:
+            file = elf.Elf(data, first, last)
+            section = file.named("__nv_relfatbin")
+            relocatable = fatbin.parts(data, *file.extent(section)) if section else []
+        except PackageError as error:
+            raise PackageError(f"its member {member}: {error}" if member else str(error)) from None
+        found.append(Object(member, file, relocatable, has_device_code=bool(relocatable or file.named(".nv_fatbin"))))
+    return found
 
 
 def fatbin_entries(data: Bytes) -> Iterator[tuple[str | None, fatbin.Entry]]:

@@ -73,7 +73,7 @@ def read_ptx(data: bytes) -> Image:
 
 def read_header(data: Bytes) -> tuple[str, Target] | None:
     """The `.version` and `.target` with which all PTX starts."""
-    header = _HEADER.match(_code(data[:_HEADER_BYTES].removeprefix(BYTE_ORDER_MARK)))
+    header = _HEADER.match(without_comments(data[:_HEADER_BYTES].removeprefix(BYTE_ORDER_MARK)))
     sm = header and _SM.search(header[2])
     return (header[1], Target.parse(sm[0]).as_ptx()) if header and sm else None
 
@@ -84,7 +84,7 @@ def with_blocks_as_clusters(data: bytes) -> set[str]:
     return {entry[1] for entry in entries if entry and ".blocksareclusters" in entry[3]}
 
 
-def _code(text: bytes) -> str:
+def without_comments(text: bytes) -> str:
     return _NOISE.sub(b" ", text).decode("ascii", errors="replace")
 
 
@@ -155,7 +155,7 @@ class _Scanner:
         limits.check("the size of a declaration", self.at - start, limits.MAX_DECLARATION_BYTES)
         self.step()
         self.at += 1
-        return _code(self.text[start : self.at - 1]), end
+        return without_comments(self.text[start : self.at - 1]), end
 
     def skip_block(self) -> None:
         # A table of numbers can run to megabytes, which bytes.find crosses far faster than a regex.

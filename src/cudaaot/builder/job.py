@@ -55,6 +55,8 @@ class Job(NamedTuple):
     kernels: tuple[str, ...] = ()  # templates to instantiate
     link: str | None = None
     compiler: str = "auto"
+    libraries: Pairs = ()  # those of -l, by name and digest. They are in no tree, so that no compiler sees them
+    part: int = 0  # which of a fatbin's programs to take
     # No image job has these two, so they change no image and no image's key.
     constants: tuple[str, ...] = ()  # C++ expressions to evaluate
     types: tuple[str, ...] = ()  # matrix values, of which some may be C++ types

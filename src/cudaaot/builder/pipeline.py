@@ -69,8 +69,9 @@ def _run_plan(plan: Plan, progress: Progress) -> Built:
             progress.message(text)
 
     report(f"note: skipped module {name}, since none of its targets serves those asked for" for name in project.skipped)
-    skipped = [unit.label for unit in plan.units if not unit.targets]
+    skipped = [unit.label for unit in plan.units if not unit.targets and not unit.messages]
     report(f"note: skipped {label}, since its target serves none of its module's" for label in skipped)
+    report(dict.fromkeys(with_real_paths(project, (), text) for unit in plan.units for text in unit.messages))
     report(compiler_messages(project, tools, outputs))
     images, warnings = collect_images(project, outputs, plan.scanner)
     report(with_real_paths(project, (), text) for text in [*warnings, *check_budgets(project, images)])

@@ -13,6 +13,7 @@ from cudaaot.package.layout import MAX_IMAGES
 from cudaaot.targets import Target
 from .cache.local import Cache
 from .cache.stat_memo import StatMemo
+from .inputs.libraries import Libraries, find_libraries
 from .inputs.scanner import Scanner
 from .inputs.tools import PRELUDE, Tools, find_tools, revision
 from .job import Job, Outcome
@@ -32,10 +33,18 @@ class Unit(NamedTuple):
     sources: tuple[Place, ...]
     expansion: matrix.Expansion
     targets: tuple[Target, ...]
+    libraries: Libraries = Libraries()
+    part: tuple[int, str] | None = None  # the number and the name of one program in a fatbin
+    messages: tuple[str, ...] = ()  # about the targets that a fatbin has no cubin for
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of its sources, as the package records them."""
+        return (self.part[1],) if self.part else tuple(source.name for source in self.sources)
 
     @property
     def source(self) -> str:
-        return joined(source.name for source in self.sources)
+        return joined(self.names)
 
     @property
     def label(self) -> str:
@@ -97,17 +106,17 @@ def _units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
         images += len(groups) * len(variants) * len(module.targets)
         if images > MAX_IMAGES:
             raise ManifestError(f"{project.manifest}: the build has over {MAX_IMAGES:,} images, the limit; split it")
+        libraries = find_libraries(module.options, project.folder, scanner) if module.link else Libraries()
         for sources in groups:
-            unit = Unit(module, sources, variants[0], module.targets)
+            unit = Unit(module, sources, variants[0], module.targets, libraries)
             if unit.is_cxx:
                 units += [unit._replace(expansion=expansion) for expansion in variants]
                 continue
             # Defines do not reach PTX or a cubin.
             kernels = tuple(kernel for expansion in variants for kernel in expansion.kernels)
             unit = unit._replace(expansion=matrix.Expansion((), (), kernels, module.matrix))
-            if not module.link and unit.source.lower().endswith(".cubin"):
-                unit = unit._replace(targets=_prebuilt_targets(unit, scanner))
-            units.append(unit)
+            is_prebuilt = not module.link and unit.source.lower().endswith((".cubin", ".fatbin"))
+            units += _prebuilt_units(unit, scanner) if is_prebuilt else [unit]
     return units
 
 
@@ -128,6 +137,7 @@ def signature_job(unit: Unit, job: Job) -> Job:
         product="signatures",
         target=job.target.as_ptx(),
         options=job.options._replace(assembler=(), warnings_are_errors=False),
+        libraries=(),
         constants=tuple(sorted({matrix.filled(pattern, values) for pattern in patterns for values in combinations})),
         types=tuple(sorted(set(filter(_MAY_BE_A_TYPE.fullmatch, texts)))),
     )
@@ -139,10 +149,10 @@ def make_job(unit: Unit, target: Target, scanner: Scanner, more: tuple[str, ...]
     forced = (f"<{PRELUDE}>", *(f'"{name}"' for name in (*module.options.pre_include, *more))) if unit.is_cxx else ()
     tree = scanner.tree(unit.sources, module.include, forced, (*defines, ("__CUDA_ARCH__", f"{target.sm}0")))
     names = tuple(source.name for source in unit.sources)
-    options = module.options._replace(defines=(), include=())
-    job = Job("image", names, target, tree, options=options, link=module.link)
+    options = module.options._replace(defines=(), include=(), libraries=(), library_folders=())
+    job = Job("image", names, target, tree, options=options, link=module.link, libraries=unit.libraries.usable)
     if not unit.is_cxx:
-        return job._replace(options=options._replace(nvcc=(), pre_include=()))
+        return job._replace(options=options._replace(nvcc=(), pre_include=()), part=unit.part[0] if unit.part else 0)
     include = tuple(folder.name for folder in module.include)
     templates = tuple(dict.fromkeys(kernel for kernel, _ in unit.expansion.kernels if "<" in kernel))
     return job._replace(include=include, defines=defines, kernels=templates, compiler=module.compiler)
@@ -159,12 +169,37 @@ def _check_targets(project: Project, module: Module, tools: Tools) -> None:
         )
 
 
-def _prebuilt_targets(unit: Unit, scanner: Scanner) -> tuple[Target, ...]:
-    """A cubin's own target, if that serves one of its module's."""
+def _prebuilt_units(unit: Unit, scanner: Scanner) -> list[Unit]:
+    """A cubin or a fatbin, with the targets that it has in place of its module's."""
     from cudaaot.binary.cubin import read_cubin
 
+    # Even one that serves no target is an input of the build, which its tree records.
+    data = scanner.content(make_job(unit, unit.targets[0], scanner).tree.files[0][1])
     try:
-        target = read_cubin(scanner.content(scanner.digest(unit.sources[0].path) or "")).target
+        if unit.source.lower().endswith(".fatbin"):
+            return list(_fatbin_units(unit, data))
+        target = read_cubin(data).target
     except PackageError as error:
         raise BuildError(f"{unit.sources[0].path}: {error}") from None
-    return (target,) if any(target.runs_on(wanted.sm) for wanted in unit.targets) else ()
+    return [unit._replace(targets=(target,) if any(target.runs_on(wanted.sm) for wanted in unit.targets) else ())]
+
+
+def _fatbin_units(unit: Unit, data: bytes) -> Iterator[Unit]:
+    from cudaaot.binary import fatbin
+
+    parts = fatbin.parts(data)
+    if not any(entry.is_readable for part in parts for entry in part):
+        raise PackageError('it has only LTO IR; set link = "lto" in its module' if parts else "it has no device code")
+    for number, part in enumerate(parts):
+        name, targets, messages = fatbin.part_name(unit.source, number, len(parts)), set(), []
+        for wanted in unit.targets:
+            if (entry := fatbin.serving(part, wanted)) is None:
+                messages.append(
+                    f"{name}: warning: it is left out for {wanted}, since it has only {fatbin.describe(part)}"
+                )
+                continue
+            targets.add(wanted if entry.target.virtual else entry.target)
+            if entry.target.virtual and not wanted.virtual:
+                messages.append(f"note: {name} has no cubin for {wanted}, so one is assembled from its {entry.target}")
+        ordered = tuple(sorted(targets, key=lambda target: target.order))
+        yield unit._replace(targets=ordered, part=(number, name), messages=tuple(messages))

@@ -5,7 +5,11 @@ import re
 from typing import NamedTuple
 
 CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
-SOURCE_SUFFIXES = (*CUDA_SUFFIXES, ".ptx", ".cubin")
+OBJECT_SUFFIXES = (".o", ".a")  # only a linked module takes them
+# Other builds leave these beside their sources, so a glob takes them only if it ends in their suffix.
+CONTAINER_SUFFIXES = (".fatbin", *OBJECT_SUFFIXES)
+GLOBBED_SUFFIXES = (*CUDA_SUFFIXES, ".ptx", ".cubin")
+SOURCE_SUFFIXES = (*GLOBBED_SUFFIXES, *CONTAINER_SUFFIXES)
 
 # Include folders outside the project get a name under this folder, which keeps their paths out of cache keys.
 OUTSIDE = ".cudaaot"
@@ -26,6 +30,20 @@ class Place(NamedTuple):
 
 def is_cxx(name: str) -> bool:
     return name.lower().endswith(CUDA_SUFFIXES)
+
+
+def is_container(name: str) -> bool:
+    """Whether it is a file with fatbins in it."""
+    return name.lower().endswith(CONTAINER_SUFFIXES)
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(".a")
+
+
+def is_binary(name: str, data: bytes) -> bool:
+    """Whether a file's bytes must stay as they are, and hold no includes."""
+    return data.startswith((b"\x7fELF", b"!<arch>\n")) or is_container(name)
 
 
 def clean_text(data: bytes) -> bytes:

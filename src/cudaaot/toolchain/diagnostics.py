@@ -28,6 +28,11 @@ def split(log: str) -> list[str]:
     return [text for part in _START.split(_CHATTER.sub("", log)) if (text := part.strip("\n").rstrip())]
 
 
+def errors(log: str) -> list[str]:
+    """The diagnostics of an assembler or a linker that failed, or else all that it said."""
+    return split(without_statistics(log)) or [without_statistics(log).strip()]
+
+
 def is_error(diagnostic: str) -> bool:
     return bool(_ERROR.match(diagnostic)) and not re.match(r".*?\bwarning\b[^:\n]{0,12}:", diagnostic)
 

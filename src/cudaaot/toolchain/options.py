@@ -68,8 +68,6 @@ _NO_EFFECT = (
     "split-compile=",
     "x=",
     "cudart=",
-    "library l=",
-    "library-path L=",
     "linker-options Xlinker=",
     "Xfatbin=",
     "compress-mode=",
@@ -80,6 +78,8 @@ _OURS = (
     "include-path I=",
     "system-include isystem=",
     "pre-include include=",
+    "library l=",
+    "library-path L=",
     "ptxas-options Xptxas=",
     "device-stack-protector=",
     "ltoir",
@@ -131,6 +131,8 @@ class Options(NamedTuple):
     warnings_are_errors: bool = False
     needs_nvcc: str | None = None  # an option that may change device code, and that NVRTC has no equal of
     ignored: tuple[str, ...] = ()  # those that would make nvcc give something else than an image
+    libraries: tuple[str, ...] = ()
+    library_folders: tuple[str, ...] = ()
 
     def link_time_optimizer(self) -> list[str]:
         """nvJitLink's spelling of what it must be told again, since it generates the code."""
@@ -189,6 +191,8 @@ def parse_options(words: Sequence[str]) -> Options:
         warnings_are_errors=any("all-warnings" in value.split(",") for value in values("Werror")),
         needs_nvcc=next(unheeded, None),
         ignored=(*("-ltoir" for _ in values("ltoir")), *(f"-x {value}" for value in values("x") if value != "cu")),
+        libraries=tuple(name for value in values("library") for name in value.split(",") if name),
+        library_folders=tuple(folder for value in values("library-path") for folder in value.split(",") if folder),
     )
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from objects import BY, FACTOR, archive, nvcc
 from projects import ROOT, manifest, run_cli, write_project
 from services import Dask, Relay, free_ports, require, wait_until, why_no_dask
 from watching import Build, empty_cache, variants
@@ -113,18 +114,21 @@ def test_workers_that_cannot_see_the_project_build_the_same_package(tmp_path, da
         sources = ["src/k.cu", "scale.ptx", "host.cu"]
         include = ["include"]
         [modules.linked]
-        sources = ["caller.cu", "callee.cu"]
+        sources = ["caller.cu", "callee.cu", "by.o"]
         link = "rdc"
+        options = ["-L.", "-lvendor"]
     """
     files = {
         "cudaaot.toml": manifest(modules),
+        "by.o": nvcc(BY),
+        "libvendor.a": archive(factor=nvcc(FACTOR)),
         "src/k.cu": "#include <outer.h>\nnamespace { __global__ void f(float* p) { assert(*p); *p *= N; } }\n",
         "include/outer.h": '#include <assert.h>\n#include "../inner.h"\n',
         "inner.h": "#define N 7\n",
         "scale.ptx": (ROOT / "kernels/basics/scale.ptx").read_bytes(),
         "host.cu": NEEDS_NVCC,
         "caller.cu": "__device__ int twice(int);\n__global__ void call(int* p) { *p = twice(*p); }\n",
-        "callee.cu": "__device__ int twice(int x) { return 2 * x; }\n",
+        "callee.cu": "__device__ int by(int);\n__device__ int twice(int x) { return by(x); }\n",
     }
     folder = tmp_path / "project"
     expected = Build(tmp_path).run(write_project(folder, files), jobs=2).package

@@ -8,14 +8,15 @@ gets a copy of just these files, and so cannot read a project file that the cach
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from typing import Any
 
 from cudaaot.errors import BuildError
 from cudaaot.toolchain import cxx_text
 from ..cache.stat_memo import StatMemo
 from ..job import MAY_TEST_ARCH, Pairs, Tree
-from ..sources import Place, clean_text
+from ..sources import Place, clean_text, is_binary
 from .found import FileScan, Found, Lookup, Node
 from .includes import Directives, computed_headers, literal_headers
 from .layout import Step
@@ -24,7 +25,6 @@ from .macros import Macros, Unforeseeable, definitions
 MAX_FILE_BYTES = 256 << 20
 MAX_FILES = 50_000
 
-_ELF = b"\x7fELF"
 # GCC defines these unless an option says otherwise.
 _UNRESERVED_MACROS = (b"linux 1", b"unix 1")
 
@@ -57,6 +57,19 @@ class Scanner:
         """The digest of a file, if it exists."""
         scan = self._scan_of(Node(path))
         return scan and scan.digest
+
+    def first_file(self, paths: Iterable[str]) -> str | None:
+        """The first of these that is a file. A change to it, or a new file before it, changes the build."""
+        for path in paths:
+            if os.path.isfile(path := os.path.join(self._real(os.path.dirname(path)), os.path.basename(path))):
+                self.read.add(path)
+                return path
+            self.missed.add(path)
+        return None
+
+    def recall(self, kind: str, path: str, compute: Callable[[str], Any]) -> Any:
+        """What `compute` gives for a file, from an earlier build if the file has not changed since."""
+        return self._memo.recall(kind, path, os.stat(path), lambda: compute(path))
 
     def tree(
         self, sources: tuple[Place, ...], include: tuple[Place, ...], forced: tuple[str, ...], defines: Pairs
@@ -205,7 +218,7 @@ class Scanner:
         if data is None:
             raise BuildError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
         try:
-            data = data if data.startswith(_ELF) else clean_text(data)
+            data = data if is_binary(path, data) else clean_text(data)
         except UnicodeError as error:
             raise BuildError(f"{path} is neither UTF-8 nor whole UTF-16: {error}") from None
         digest = hashlib.sha256(data).hexdigest()
@@ -214,4 +227,4 @@ class Scanner:
 
 
 def _logical(file: Node, data: bytes) -> bytes:
-    return b"" if data.startswith(_ELF) or file.path.endswith(".ptx") else cxx_text.logical(data)
+    return b"" if is_binary(file.path, data) or file.path.endswith(".ptx") else cxx_text.logical(data)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..sources import IN_PACKAGES, OUTSIDE, SOURCE_SUFFIXES, Place
+from ..sources import GLOBBED_SUFFIXES, IN_PACKAGES, OUTSIDE, SOURCE_SUFFIXES, Place, is_container
 from .table import Table
 
 _NOT_SEARCHED = ("build", "dist", "node_modules", "site-packages", "third_party", "__pycache__")
@@ -23,7 +23,8 @@ def sources(table: Table, exclude: Sequence[str], folder: Path, searched: set[st
     for pattern in patterns:
         names = _expand(pattern, folder)
         if names != [_normalized(pattern)]:
-            names = [name for name in names if name.lower().endswith(SOURCE_SUFFIXES) and (folder / name).is_file()]
+            suffixes = SOURCE_SUFFIXES if is_container(_normalized(pattern)) else GLOBBED_SUFFIXES
+            names = [name for name in names if name.lower().endswith(suffixes) and (folder / name).is_file()]
             folders = _expand(os.path.dirname(_normalized(pattern)) or ".", folder)
             searched.update(os.path.normpath(folder / name) for name in folders if (folder / name).is_dir())
         if not names:

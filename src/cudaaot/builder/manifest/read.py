@@ -9,7 +9,7 @@ from typing import Any
 from cudaaot.errors import ManifestError, TargetError
 from cudaaot.targets import Target
 from cudaaot.toolchain.options import parse_options
-from ..sources import SOURCE_SUFFIXES
+from ..sources import OBJECT_SUFFIXES, SOURCE_SUFFIXES
 from . import globs, matrix
 from .constants import check_constants, read_constants
 from .contracts import read_contracts
@@ -110,6 +110,9 @@ def read_module(
         contracts=read_contracts(table),
         declared=_declared_targets(table, defaults, is_linked=bool(link)) if asked else (),
     )
+    for source in () if link else module.sources:
+        if source.name.lower().endswith(OBJECT_SUFFIXES):
+            raise table.error(f'sources: "{source.name}" must be linked; add link = "rdc" to the module')
     matrix.check_placeholders(module, table, {name for contract in module.contracts for name in contract.names})
     check_constants(module, table)
     return module

@@ -12,6 +12,7 @@ from ..job import Output
 from ..manifest.project import Project
 from ..manifest.table import manifest_error, suggestion
 from ..plan import Task, Unit
+from ..sources import is_container
 from .aliases import with_full_aliases
 from .contracts import names_in_contract
 
@@ -41,7 +42,7 @@ def collect_images(
                     image,
                     kernels=kernels,
                     module=unit.module.name,
-                    sources=task.job.sources,
+                    sources=unit.names,
                     variant=unit.expansion.variant,
                     named=unit.expansion.named,
                 )
@@ -99,6 +100,8 @@ def _refuse_uninstantiated_templates(project: Project, task: Task, scanner: Scan
     from cudaaot.toolchain.cxx_text import template_kernels
 
     for name, digest in task.job.tree.files:
+        if is_container(name):
+            continue
         if (name in task.job.sources or not others) and (examples := template_kernels(scanner.content(digest))):
             entries = ", ".join(f'"{example}"' for example in dict.fromkeys(examples))
             where = f"[{title}]" if (title := task.unit.module.title) else "the call"

@@ -30,6 +30,7 @@ def explain(plan: Plan, tasks: Sequence[Task], ran: Collection[str]) -> dict[str
         "jobs": {
             task.label: {
                 "tree": task.job.tree.digest,
+                "libraries": dict(task.job.libraries),
                 **{key: digest_of(getattr(task.job, key))[:8] for key in _SETTINGS},
             }
             for task in tasks
@@ -38,6 +39,13 @@ def explain(plan: Plan, tasks: Sequence[Task], ran: Collection[str]) -> dict[str
     plan.cache.write_record(record, stamp + b"\n" + json.dumps(now).encode())
     before = json.loads(data or "null")
     return {label: _reason(label, before, now) for label, key in keys.items() if key in ran}
+
+
+def _library_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changes = [f"{name} changed" for name, digest in new.items() if old.get(name, digest) != digest]
+    changes += [f"{name} is a new library" for name in new if name not in old]
+    changes += [f"{name} is no longer a library" for name in old if name not in new]
+    return changes or (["the order of its libraries changed"] if list(old) != list(new) else [])
 
 
 def _reason(label: str, before: Any, now: Any) -> str:
@@ -56,6 +64,7 @@ def _reason(label: str, before: Any, now: Any) -> str:
     changes = [f"{name} changed" for name, digest in new_files.items() if old_files.get(name, digest) != digest]
     changes += [f"{name} is newly included" for name in new_files if name not in old_files]
     changes += [f"{name} is no longer included" for name in old_files if name not in new_files]
+    changes += _library_changes(old.get("libraries", {}), new["libraries"])
     reasons += abridged(changes, _MAX_NAMED, "{} more files")
     otherwise = "it failed last time, its result left the cache, or nvcc, the linker or a system header changed"
     return "; ".join(reasons) or otherwise

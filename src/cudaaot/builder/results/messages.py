@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from cudaaot.errors import CompileError, abridged
+from cudaaot.toolchain.nvjitlink import undefined_symbols
 from ..inputs.tools import Tools
 from ..job import Failure, Output
 from ..manifest.project import Module, Project
@@ -26,6 +27,8 @@ def raise_failures(project: Project, tools: Tools, results: list[TaskOutcome]) -
         if isinstance(outcome, Failure):
             failed.setdefault(task.unit.label, []).append(str(task.job.target))
             diagnostics += [(task.unit.module, text) for text in outcome.diagnostics]
+            if any(map(undefined_symbols, outcome.diagnostics)):
+                diagnostics += [(task.unit.module, f"note: {text}") for text in task.unit.libraries.ignored]
             if outcome.absent_header:
                 absent[outcome.absent_header] = None
     if failed:

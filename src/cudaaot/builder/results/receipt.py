@@ -40,4 +40,5 @@ def _name(package: Path) -> object:
 def _inputs_digest(plan: Plan, sha256: str) -> str:
     """The package, and all that decides it and its messages. A receipt's checksum holds only for this digest."""
     trees = [(tree.digest, tree.host_probes) for tree in plan.scanner.trees.values()]
-    return digest_of([repr(plan.project), plan.tools.identity, plan.tools.system, trees, sha256])
+    libraries = {unit.module.name: unit.libraries.usable for unit in plan.units}
+    return digest_of([repr(plan.project), plan.tools.identity, plan.tools.system, trees, libraries, sha256])

@@ -64,14 +64,15 @@ class Cluster:
     def prepare(self, jobs: Jobs) -> None:
         """Send the files that these jobs read."""
         trees = {job.tree.digest: job.tree for job in jobs.values() if job.tree.digest not in self._sent}
-        if not trees:
+        files = (*(tree.files for tree in trees.values()), *(job.libraries for job in jobs.values()))
+        digests = {digest for pairs in files for _, digest in pairs} - self._sent
+        if not trees and not digests:
             return
-        digests = {digest for tree in trees.values() for _, digest in tree.files} - self._sent
         self._sent.update(trees, digests)
-        files = InputFiles(trees, {digest: self._contents(digest) for digest in digests})
+        inputs = InputFiles(trees, {digest: self._contents(digest) for digest in digests})
         # A task and not scattered data, which would be lost with the only worker that held it.
         with self._connection(), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            self._inputs.append(self._client.submit(tuple, files.pack(), key=self._key("files"), priority=1))
+            self._inputs.append(self._client.submit(tuple, inputs.pack(), key=self._key("files"), priority=1))
             self._poll_workers()
 
     def add(self, jobs: Jobs) -> None:

@@ -52,7 +52,8 @@ class WorkerProcess:
         if self._process is None:
             self._start()
         self._job, self.deadline, self.exit_status = job, time.monotonic() + self._timeout, None
-        new = {digest: contents(digest) for _, digest in job.tree.files if digest not in self._sent}
+        files = (*job.tree.files, *job.libraries)
+        new = {digest: contents(digest) for _, digest in files if digest not in self._sent}
         self._sent.update(new)
         self._write((job, new, precompile))
 

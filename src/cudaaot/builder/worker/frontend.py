@@ -16,7 +16,7 @@ from cudaaot.toolchain.discovery import host_compiler
 from cudaaot.toolchain.result import CompilerResult
 from ..inputs.tools import PRELUDE, SHIMS, Tools
 from ..job import NEVER, Failure, Job, Rejection, States
-from ..sources import OUTSIDE
+from ..sources import OUTSIDE, is_container
 from . import pch
 from .differences import reason_to_differ
 from .stage import Stage, digest_of_file
@@ -226,6 +226,8 @@ def check_text(job: Job) -> list[str]:
     """Refuse files that a compiler would silently cut short, and warn of what makes builds differ."""
     warnings = []
     for name, _ in job.tree.files:
+        if is_container(name):
+            continue
         text = Path(name).read_bytes()
         if name in job.sources and not name.lower().endswith(".cubin") and b"\0" in text:
             line = text.count(b"\n", 0, text.index(b"\0")) + 1

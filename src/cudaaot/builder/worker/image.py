@@ -1,47 +1,76 @@
 """An image job: from its sources to one cubin or PTX, and its metadata."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from cudaaot.binary import zstd
-from cudaaot.binary.cubin import read_cubin
-from cudaaot.binary.ptx import read_ptx
-from cudaaot.errors import PackageError
-from cudaaot.image import Image, Tool, joined
-from cudaaot.package.selection import cuda_for_ptx
+from cudaaot.image import Tool, joined
 from cudaaot.toolchain import diagnostics, nvjitlink, nvptxcompiler, ptx_cleanup, ptxas
-from cudaaot.toolchain.result import CompilerResult
+from cudaaot.toolchain.nvjitlink import Input
 from ..inputs.tools import Tools
 from ..job import Job, Output, with_params
-from ..sources import is_cxx
+from ..sources import is_container, is_cxx
 from .frontend import Compiled, JobFailed, check_text, compile_source
+from .linker import LinkFailed, kernel_symbols, link, optimize, with_ltoir_callable
+from .objects import Objects
+from .prebuilt import check_ptx, from_fatbin, read_image
 from .pruning import pruned
 from .stage import Stage
 
-Input = tuple[str, nvjitlink.Form, bytes]  # a name, and code in some form
+Compile = Callable[[str, bool], Compiled]  # a source, to LTO IR or to PTX
 
 _CUB_KERNEL = re.compile(r"cub::.*EmptyKernel<void>")  # which each source that includes CUB has
 _DEVICE_RUNTIME_KERNEL = re.compile(r"(__nv_static_\w+)?(memcpy|memset)_3d_device<.*|cudaCDP2\w+")
-_DEVICE_RUNTIME = re.compile(rb"\.extern \.func[^;]*?\b(__)?cuda[A-Z]")
 _UNRESOLVED = re.compile(rb"\.extern \.(?:func|global|const)\b(?![^;]*?\b(?:vprintf|malloc|free|__assertfail)\s*\()")
 
 
-def build_image(job: Job, stage: Stage, precompile: bool) -> Output:
-    tools, warnings = stage.tools, check_text(job)
-    compiled = _compile_all(job, stage, precompile, warnings)
-    inputs = [_input(job, name, compiled.get(name), stage) for name in job.sources]
+def build_image(job: Job, stage: Stage, precompile: bool, libraries: Sequence[tuple[str, bytes]]) -> Output:
+    """A link is tried without its libraries first, so that one which it does not need changes no byte."""
+    warnings, objects = check_text(job), Objects(job, libraries)
+
+    @cache
+    def compile_(name: str, lto: bool) -> Compiled:
+        return compile_source(job, name, stage, precompile=precompile, lto=lto)
+
+    while True:
+        try:
+            return _build(job, stage, compile_, objects, [*warnings, *objects.warnings])
+        except LinkFailed as failed:
+            undefined = nvjitlink.undefined_symbols("\n".join(failed.failure.diagnostics))
+            may_resolve = undefined and objects.has_libraries
+            if not (may_resolve and objects.take_members(undefined, _plain_inputs(job, stage, compile_))):
+                notes = objects.notes(undefined, stage.tools.toolkit.version)
+                raise JobFailed(*objects.warnings, *failed.failure.diagnostics, *notes) from None
+
+
+def _build(job: Job, stage: Stage, compile_: Compile, objects: Objects, warnings: list[str]) -> Output:
+    tools = stage.tools
+    compiled, lto = _compile_all(job, compile_, objects, warnings)
+    inputs = [_input(job, name, compiled.get(name), stage) for name in _loose_sources(job)]
+    of_libraries: set[str] = set()
+    if objects.linked:
+        own = _plain_inputs(job, stage, compile_)
+        objects.check_definitions(own)
+        inputs += [_checked(job, each.as_input(lto), tools) for each in objects.linked]
+        if of_libraries := kernel_symbols(job, [each.as_input() for each in objects.members], tools):
+            of_libraries -= kernel_symbols(job, [*own, *(each.as_input() for each in objects.sources)], tools)
+    if not inputs:
+        raise JobFailed(*warnings, f"{joined(job.sources)}: error: there is no device code to link")
     relies_on = {name: digest for each in compiled.values() for name, digest in each.relies_on.items()}
     if job.link:
         relies_on["nvjitlink"] = tools.optional_identity("nvjitlink")
-    if inputs[0][1] == "ltoir":
-        optimized = _cleaned(_optimize(job, inputs, tools), job, stage, list(compiled), by_nvrtc=True)
-        inputs = [(joined(job.sources), "ptx", optimized)]
+    if lto:
+        optimized = _cleaned(optimize(job, inputs, tools), job, stage, list(compiled), by_nvrtc=True)
+        inputs = [Input(joined(job.sources), "ptx", optimized)]
     elif len(inputs) > 1:
         distinct = ptx_cleanup.with_distinct_statics({name: code for name, _, code in inputs if name in compiled})
-        inputs = [(name, form, distinct.get(name, code)) for name, form, code in inputs]
-    declared = [kernel for name, form, code in inputs if form == "ptx" for kernel in _read(name, code).kernels]
-    prebuilt = [kernel for name, form, code in inputs if form == "cubin" for kernel in _read(name, code).kernels]
+        inputs = [each._replace(code=distinct.get(each.name, each.code)) for each in inputs]
+        inputs = with_ltoir_callable(job, inputs, tools)
+    declared = [kernel for name, form, code in inputs if form == "ptx" for kernel in read_image(name, code).kernels]
+    prebuilt = [kernel for name, form, code in inputs if form == "cubin" for kernel in read_image(name, code).kernels]
     given = {kernel.symbol for kernel in (*declared, *prebuilt)}
 
     with stage.outside():
@@ -59,7 +88,7 @@ def build_image(job: Job, stage: Stage, precompile: bool) -> Output:
     if {"-v", "--verbose"} & set(job.options.assembler):
         warnings.append(log.strip())
 
-    image = _read(job.sources[0], code)
+    image = read_image(job.sources[0], code)
     spills, declarations = diagnostics.spill_bytes(log), {kernel.symbol: kernel.params for kernel in declared}
     target = job.target if assembler or job.target.virtual else image.target  # a prebuilt cubin keeps its own
     kernels = tuple(
@@ -70,6 +99,7 @@ def build_image(job: Job, stage: Stage, precompile: bool) -> Output:
         )
         for kernel in image.kernels
         if not _CUB_KERNEL.fullmatch(kernel.name)
+        and kernel.symbol not in of_libraries
         and (kernel.symbol in given or not _DEVICE_RUNTIME_KERNEL.fullmatch(kernel.name))
     )
     image = replace(
@@ -91,63 +121,64 @@ def build_image(job: Job, stage: Stage, precompile: bool) -> Output:
     )
 
 
-def _compile_all(job: Job, stage: Stage, precompile: bool, warnings: list[str]) -> dict[str, Compiled]:
+def _loose_sources(job: Job) -> list[str]:
+    """All but those that `Objects` opens."""
+    return [name for name in job.sources if not (job.link and is_container(name))]
+
+
+def _compile_all(
+    job: Job, compile_: Compile, objects: Objects, warnings: list[str]
+) -> tuple[dict[str, Compiled], bool]:
+    """The C++ sources, and whether all the inputs are to be optimised together."""
     names = [name for name in job.sources if is_cxx(name)]
-
-    def compiled(name: str, lto: bool) -> Compiled:
-        return compile_source(job, name, stage, precompile=precompile, lto=lto)
-
-    found = {name: compiled(name, job.link == "lto") for name in names}
+    lto = job.link == "lto" or not all(each.is_readable for each in objects.linked)
+    found = {name: compile_(name, lto) for name in names}
     # Link-time optimisation drops what its inputs do not use, so it takes all the sources or none.
-    others = [name for name in job.sources if name not in found or found[name].form != "ltoir"]
-    if job.link == "lto" and others:
-        warnings.append(f'{others[0]}: warning: only NVRTC makes code for link = "lto", so this is linked as "rdc"')
-        found |= {name: compiled(name, lto=False) for name in names if name not in others}
-    return found
+    others = [name for name in _loose_sources(job) if name not in found or found[name].form != "ltoir"]
+    lacking = [each.name for each in objects.linked if not each.has_ltoir]
+    if not lto or not (others or lacking):
+        return found, lto
+    if job.link == "lto":
+        why = 'only NVRTC makes code for link = "lto"' if others else f"it has no LTO IR for {job.target}"
+        warnings.append(f'{(others or lacking)[0]}: warning: {why}, so this is linked as "rdc"')
+    return found | {name: compile_(name, False) for name in names if name not in others}, False
 
 
 def _input(job: Job, name: str, compiled: Compiled | None, stage: Stage) -> Input:
     if compiled and compiled.form == "ltoir":
-        return name, "ltoir", compiled.code
+        return Input(name, "ltoir", compiled.code)
     if compiled:
-        return name, "ptx", _cleaned(compiled.code, job, stage, [name], by_nvrtc=compiled.compiler.name == "nvrtc")
+        by_nvrtc = compiled.compiler.name == "nvrtc"
+        return Input(name, "ptx", _cleaned(compiled.code, job, stage, [name], by_nvrtc))
     code = Path(name).read_bytes()
     if name.lower().endswith(".cubin"):
-        return name, "cubin", code
-    _check_ptx(job, name, _read(name, code), stage.tools)
-    return name, "ptx", code
+        return Input(name, "cubin", code)
+    return _checked(job, from_fatbin(job, name, code) if is_container(name) else Input(name, "ptx", code), stage.tools)
+
+
+def _checked(job: Job, given: Input, tools: Tools) -> Input:
+    if given.form == "ptx":
+        check_ptx(job, given.name, read_image(given.name, given.code), tools)
+    return given
+
+
+def _plain_inputs(job: Job, stage: Stage, compile_: Compile) -> list[Input]:
+    """The loose sources in a form whose symbols can be read."""
+    return [
+        Input(name, "ptx", compile_(name, False).code) if is_cxx(name) else _input(job, name, None, stage)
+        for name in _loose_sources(job)
+    ]
 
 
 def _cleaned(ptx: bytes, job: Job, stage: Stage, sources: list[str], by_nvrtc: bool) -> bytes:
     return ptx_cleanup.relative_paths(pruned(ptx, job, stage, sources, by_nvrtc), stage.folder, stage.relative)
 
 
-def _read(name: str, code: bytes) -> Image:
-    try:
-        return read_cubin(code) if code.startswith(b"\x7fELF") else read_ptx(code)
-    except PackageError as error:
-        raise JobFailed(f"{name}: error: {error}") from None
-
-
-def _check_ptx(job: Job, name: str, ptx: Image, tools: Tools) -> None:
-    if (needed := cuda_for_ptx(ptx.ptx_version or "")) > tools.toolkit.release:
-        raise JobFailed(
-            f"{name}: error: it has .version {ptx.ptx_version}, which came with CUDA {needed[0]}.{needed[1]}, and this "
-            f"toolkit is CUDA {tools.toolkit.version}; upgrade the toolkit, or make the PTX with an older one"
-        )
-    own, wanted = ptx.target, job.target
-    if not own.runs_on(wanted.sm) or (own.suffix and wanted.suffix not in (own.suffix, "a")):
-        raise JobFailed(
-            f"{name}: error: it has .target {own.as_cubin()}, which cannot be built for {wanted}; give its module "
-            f'targets = ["{own.as_cubin()}"], or make the PTX for {wanted.as_cubin()}'
-        )
-
-
 def _final_code(job: Job, inputs: list[Input], tools: Tools) -> tuple[bytes, str, str | None]:
     """The image's bytes, and the log and the name of what assembled it, if anything did."""
     name, form, code = inputs[0]
     if job.link and (len(inputs) > 1 or form != "ptx" or _UNRESOLVED.search(code)):
-        return *_link(job, inputs, tools), "nvjitlink"
+        return *link(job, inputs, tools), "nvjitlink"
     if form == "cubin":
         return code, "", None
     # PTX that is only embedded is assembled too, so that its errors show now and not in the driver.
@@ -168,24 +199,6 @@ def _assemble(job: Job, name: str, ptx: bytes, tools: Tools) -> tuple[bytes, str
     log = diagnostics.locate_in_ptx(result.log, shown, ptx)
     if "Unresolved extern" in log and not job.link:
         log += '\nnote: to call across sources, or to launch from a kernel, set link = "rdc" in the module'
-    return _code(result._replace(log=log)), log
-
-
-def _link(job: Job, inputs: list[Input], tools: Tools) -> tuple[bytes, str]:
-    if any(form == "cubin" or _DEVICE_RUNTIME.search(code) for _, form, code in inputs):
-        library = Path(tools.toolkit.require("cudadevrt", "dynamic parallelism"))
-        inputs = [*inputs, (library.name, "library", library.read_bytes())]
-    options = [f"-arch={job.target}", "-verbose", *(f"-Xptxas={option}" for option in job.options.assembler)]
-    result = nvjitlink.link(tools.toolkit.require("nvjitlink", "a linked module"), inputs, options)
-    return _code(result), result.log
-
-
-def _optimize(job: Job, inputs: list[Input], tools: Tools) -> bytes:
-    options = [f"-arch={job.target}", "-lto", "-ptx", *job.options.link_time_optimizer()]
-    return _code(nvjitlink.link(tools.toolkit.require("nvjitlink", "a linked module"), inputs, options))
-
-
-def _code(result: CompilerResult) -> bytes:
     if result.code is None:
-        raise JobFailed(*diagnostics.split(diagnostics.without_statistics(result.log)) or [result.log])
-    return result.code
+        raise JobFailed(*diagnostics.errors(log))
+    return result.code, log

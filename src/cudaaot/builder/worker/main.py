@@ -42,7 +42,7 @@ def _run(job: Job, contents: dict[str, bytes], stage: Stage, precompile: bool) -
     try:
         stage.enter(job, contents)
         if job.product == "image":
-            return build_image(job, stage, precompile)
+            return build_image(job, stage, precompile, [(name, contents[digest]) for name, digest in job.libraries])
         if job.product == "constants":
             from .asking import evaluate_constants
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..inputs.tools import Tools
 from ..job import NEVER, Job, States, Tree
-from ..sources import INCLUDE, OUTSIDE, clean_text
+from ..sources import INCLUDE, OUTSIDE, clean_text, is_binary
 
 # -G records the working folder's path. It can be overwritten but not resized, so its length is constant.
 _FOLDER_CHARS = 200
@@ -55,7 +55,8 @@ class Stage:
         links = dict(job.tree.links)
         for name, digest in job.tree.files:
             if name not in links:
-                Path(name).write_bytes(_with_slashes(contents[digest]))
+                data = contents[digest]
+                Path(name).write_bytes(data if is_binary(name, data) else _with_slashes(data))
             elif os.path.isabs(links[name]):
                 os.symlink(links[name], name)
             else:
@@ -64,7 +65,9 @@ class Stage:
         self.include = {
             name: os.path.relpath(path) if path.startswith(f"{top}/") else name for name, path in real.items()
         }
-        self._files = [name for name, _ in job.tree.files if name not in links]
+        self._files = [
+            name for name, digest in job.tree.files if name not in links and not is_binary(name, contents[digest])
+        ]
         self._holds = wanted
 
     @contextmanager
@@ -121,4 +124,4 @@ def _with_slashes(text: bytes) -> bytes:
         written = include["header"] or b""
         return include[0].replace(written, written.replace(b"\\", b"/"))
 
-    return text if text.startswith(b"\x7fELF") else INCLUDE.sub(replaced, text)
+    return INCLUDE.sub(replaced, text)

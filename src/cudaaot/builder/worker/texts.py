@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cudaaot.toolchain import cxx_text
 from ..inputs.macros import definitions
 from ..job import Job, Pairs, Tree
+from ..sources import CONTAINER_SUFFIXES
 
 # The runtime API, textures and surfaces, and the overloads that cudaaot/math.h then leaves out too.
 BEYOND_MINIMAL = re.compile(
@@ -35,7 +36,7 @@ class Vocabulary(NamedTuple):
 def own_texts(tree: Tree) -> dict[str, bytes]:
     """The logical text of the project's and its packages' C++ files."""
     names = [*(name for name, _ in tree.files), *(name for name, _ in tree.system if os.path.isabs(name))]
-    cxx = (name for name in names if not name.lower().endswith((".ptx", ".cubin")))
+    cxx = (name for name in names if not name.lower().endswith((".ptx", ".cubin", *CONTAINER_SUFFIXES)))
     return {name: cxx_text.logical(Path(name).read_bytes()) for name in cxx}
 
 
