@@ -151,10 +151,8 @@ def test_our_graph_replays_and_updates_what_c_captured(torch, library, stream):
     torch.cuda.synchronize()
     kernel(inputs[0][:0], w, None, outs[0][:0], ..., ..., 0, stream=stream)
     with stream.capture() as graph:
-        pairs = iter(zip(inputs, outs, strict=True))
-        in_c(lambda: (lambda x, out: kernel(x, w, None, out, ..., ..., 0, stream=stream))(*next(pairs)))
-    graph.update(1, inputs[2], w, None, outs[2], ..., ..., 0)
-    del inputs[:], pairs
+        in_c(lambda: kernel(inputs.pop(0), w, None, outs[2 - len(inputs)], ..., ..., 0, stream=stream))
+    graph.update(1, inputs.pop(), w, None, outs[2], ..., ..., 0)
     graph.launch(stream=stream)
     stream.synchronize()
     assert [round(out.mean().item(), 3) for out in outs] == [-1, 0, -1]

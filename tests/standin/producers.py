@@ -8,6 +8,7 @@ import numpy as np
 
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _EXCHANGE_API_NAME = b"dlpack_exchange_api"  # a capsule keeps only the address of its name
+_TENSOR_POINTER = ctypes.POINTER(ctypes.py_object)
 _TENSOR = "QiiiBBHQQQ"
 
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
@@ -138,7 +139,20 @@ def _getter(attribute):
     return get
 
 
+_aliases = {}  # each `at::Tensor` that C has made, by its address
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, _TENSOR_POINTER, *[ctypes.c_int64] * 4, ctypes.POINTER(ctypes.c_void_p))
+def _reinterpret(impl, ndim, sizes, strides, offset, out):
+    alias = ctypes.py_object(impl[0])
+    out[0] = ctypes.addressof(alias)
+    _aliases[out[0]] = alias
+    return 0
+
+
 _TORCH_FUNCTIONS = {
+    "reinterpret": _reinterpret,
+    "delete": ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda alias: _aliases.pop(alias) is None),
     "data_ptr": _getter("address"),
     "storage_size": _getter("storage_bytes"),
     "storage_offset": _getter("offset"),

@@ -21,6 +21,7 @@ import cudaaot
 from cudaaot.contract import OPERATORS, ArrayRule, Contract, Operation, spell
 from cudaaot.runtime.launch import fast_path
 from cudaaot.runtime.launch.members import Members
+from cudaaot.runtime.memory.torch_tensors import TensorAlias
 
 EXAMPLES = int(os.environ.get("EXAMPLES", 300))
 Size = type("Size", (tuple,), {})
@@ -70,7 +71,7 @@ def compare(tally, draw, kernel, arguments, keywords):
 
 
 def is_array(owner):
-    return isinstance(owner, tuple) and len(owner) > 0 and isinstance(owner[0], Tensor | DLPackArray)
+    return isinstance(owner, TensorAlias) or (type(owner) is tuple and owner and isinstance(owner[0], DLPackArray))
 
 
 @pytest.mark.parametrize("name", ["deep", "many", "either", "tiled", "stores", "right", "left", "strided", "held"])

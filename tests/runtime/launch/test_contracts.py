@@ -61,7 +61,7 @@ REFUSALS = {
     "argument 4 (float* out) needs the shape (rows, d) = (8, 512), but got (8, 256); rows is from x, d is from x": (
         lambda tensor: {"out": tensor(8, 256)}
     ),
-    "argument 1 (const float* x) needs the shape (rows, d) = (8, 500), but got (8, 512); rows is from x, d is argument 5": (
+    "(const float* x) needs the shape (rows, d) = (8, 500), but got (8, 512); rows is from x, d is argument 5": (
         lambda tensor: {"d": 500}
     ),
     "argument 1 (const float* x) needs the shape (rows, d), but got an array of shape (4096,)": (
@@ -81,13 +81,13 @@ REFUSALS = {
     "needs rows * x_stride < 2**31, but rows = 8, x_stride = 268435456; rows is from x, x_stride is from x": (
         lambda tensor: {"x": tensor(8, 512, strides=(1 << 28, 1))}
     ),
-    "argument 6 (int x_stride) needs an integer from -2,147,483,648 to 2,147,483,647, but got 2147483648; x_stride is": (
+    "(int x_stride) needs an integer from -2,147,483,648 to 2,147,483,647, but got 2147483648; x_stride is": (
         lambda tensor: {"x": tensor(8, 512, strides=(1 << 31, 1))}
     ),
     "got grid=(9, 1, 1), which need not be passed: its contract has grid = rows = 8; rows is from x": (
         lambda tensor: {"grid": 9}
     ),
-    "block.x is 0, but must be 1 to 1024; its contract has block = min(1024, round_up(d // VEC, 32)) = 0; d is from x": (
+    "is 0, but must be 1 to 1024; its contract has block = min(1024, round_up(d // VEC, 32)) = 0; d is from x": (
         lambda tensor: {"x": tensor(8, 0), "out": tensor(8, 0)}
     ),
     "argument 7 (float eps) needs a value, but got ...": lambda tensor: {"eps": ...},

@@ -83,7 +83,8 @@ def test_our_capture_keeps_all_that_c_launched_with(driver, library, frameworks,
     fields = zeroed(out=buffer, pair=[Tensor(address), CuPyArray(address)])
     kernel(0, fields, None, **ONE, stream=stream)
     bound = kernel.bind(0, fields, None, **ONE)
-    watched, pointer = [weakref.ref(array) for array in fields["pair"]], buffer.pointer
+    fields["pair"][0].storage = storage = type("Storage", (), {})()
+    watched, pointer = [weakref.ref(storage), weakref.ref(fields["pair"][1])], buffer.pointer
     with stream.capture() as graph:
         launches = {
             "plain": lambda: kernel(0, fields, None, **ONE, cooperative=True, stream=stream),
@@ -92,7 +93,7 @@ def test_our_capture_keeps_all_that_c_launched_with(driver, library, frameworks,
         assert python_frames(launches[how]) == []
     assert (graph.launches, driver.launches()[-1].captured) == (("deep",), True)
     assert fields["pair"][1].streams[-1] == -1  # a wait for the producer's stream would break the capture
-    fields = buffer = bound = None
+    fields = buffer = bound = storage = None
     gc.collect()
     stream.synchronize()
     assert [driver.is_allocated(pointer), *(ref() is not None for ref in watched)] == [True] * 3
@@ -110,7 +111,7 @@ def test_another_librarys_capture_runs_no_python_and_keeps_only_what_is_ours(dri
     watched = weakref.ref(tensor)
     cuda.cuStreamBeginCapture(current.handle, cuda.CUstreamCaptureMode(0))
     for _ in range(2):
-        assert python_frames(lambda: kernel(1, tensor, buffer, 4, **ONE, stream="current")) == []  # noqa: B023
+        assert python_frames(lambda: kernel(1, tensor, buffer, 4, **ONE, stream="current")) == []
     status, graph = cuda.cuStreamEndCapture(current.handle)
     assert (status, len(driver.calls("cuUserObjectCreate"))) == (0, 1)
     tensor = buffer = None

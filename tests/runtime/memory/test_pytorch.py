@@ -40,7 +40,8 @@ def test_c_reads_its_tensors_dtypes_and_sizes(run_script, library_path, needs_ch
         tiled, matrix = library.kernel("tiled"), tensor(8, 16, strides=(32, 1))
         driver.expect([])
         with stream.capture() as graph:
-            in_c(lambda: tiled((matrix, cudaaot.TensorMap(matrix, (8, 16)), None), grid=x.shape, block=1, stream=stream))
+            fields = lambda: (matrix, cudaaot.TensorMap(matrix, (8, 16)), None)
+            in_c(lambda: tiled(fields(), grid=x.shape, block=1, stream=stream))
         graph.launch(stream=stream)
         print(driver.launches()[-1].grid, graph.launches)
 

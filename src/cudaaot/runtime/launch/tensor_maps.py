@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 from cudaaot import driver
 from cudaaot.signature import Type
@@ -58,6 +58,15 @@ class TensorMap(extension.Encodable):
 
     def __bytes__(self) -> bytes:
         return self._bytes
+
+    def __deepcopy__(self, memo: object = None) -> "TensorMap":
+        """It never changes."""
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> NoReturn:
+        self._array.__reduce__()
 
     def __repr__(self) -> str:
         return f"<cudaaot.TensorMap of {self._array.dtype}{list(self._array.shape)}>"

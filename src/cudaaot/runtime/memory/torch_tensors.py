@@ -17,6 +17,8 @@ _C_FUNCTIONS = {
     "data_ptr": "aoti_torch_get_data_ptr",
     "storage_size": "aoti_torch_get_storage_size",
     "storage_offset": "aoti_torch_get_storage_offset",
+    "reinterpret": "aoti_torch__reinterpret_tensor",
+    "delete": "aoti_torch_delete_tensor_object",
     "is_neg": "_ZN2at6native6is_negERKNS_6TensorE",
 }
 
@@ -28,12 +30,15 @@ class TensorAlias(NamedTuple):
     storage itself other memory, and frees the old.
     """
 
-    tensor: Any
+    tensor: Any  # or a capsule that holds an `at::Tensor`, if C made it
     impl: int  # its `c10::TensorImpl*`, which is all that an `at::Tensor` holds
     address: int
     storage_bytes: int  # how much of the storage it needs
+    shape: tuple[int, ...]
 
     def has_moved(self) -> bool:
+        if not hasattr(self.tensor, "data_ptr"):
+            return not are_unmoved((self,))
         return bool(
             self.tensor.untyped_storage().nbytes() < self.storage_bytes or self.tensor.data_ptr() != self.address
         )
@@ -54,7 +59,7 @@ def checked_alias(tensor: Any, itemsize: int) -> TensorAlias | None:
         raise Refusal(needs, f"one that spans {needed:,} bytes of a storage that was resized to {size:,}")
     connect()
     alias = tensor.detach()
-    return TensorAlias(alias, alias._cdata, tensor.data_ptr(), needed)
+    return TensorAlias(alias, alias._cdata, tensor.data_ptr(), needed, tuple(tensor.shape))
 
 
 def aliases_among(owners: Iterable[object]) -> tuple[TensorAlias, ...]:
@@ -65,7 +70,7 @@ def require_unmoved(aliases: Iterable[TensorAlias], subject: str, since: str, fi
     for alias in aliases:
         if alias.has_moved():
             raise ArgumentError(
-                f"{subject}: a tensor of shape {tuple(alias.tensor.shape)} has lost the memory that it had at {since}, "
+                f"{subject}: a tensor of shape {alias.shape} has lost the memory that it had at {since}, "
                 f"as resize_ does to it; {fix}"
             )
 

@@ -3,7 +3,7 @@
 
 static bool read_integer(PyObject *value, long long *number) {
     if (PyLong_Check(value)) {
-        *number = PyLong_AsLongLong(value);
+        *number = long_of(value);
         return Py_TYPE(value)->tp_as_number->nb_int == PyLong_Type.tp_as_number->nb_int; /* Python calls int() */
     }
     if (!is_numpy_integer(value)) return false;
@@ -29,9 +29,10 @@ static bool refuse(Call *call) {
 }
 
 static bool from_integer(Call *call, const Member *member, PyObject *value, char *out) {
-    int overflow;
-    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    if (!overflow) return pack_integer(member, (uint64_t)number, number < 0, out) || (!member->bits && refuse(call));
+    long number = long_of(value);
+    if (number != -1 || !PyErr_Occurred())
+        return pack_integer(member, (uint64_t)number, number < 0, out) || (!member->bits && refuse(call));
+    PyErr_Clear();
     uint64_t large = PyLong_AsUnsignedLongLong(value);
     return !PyErr_Occurred() && pack_integer(member, large, false, out);
 }
@@ -139,13 +140,46 @@ static bool pack_names(Call *call, unsigned index, PyObject *dict, char *out, Na
     return member->kind != KIND_UNION || given <= 1;
 }
 
+enum { MAX_MATCHED = 128 };
+
+/* Keys written in source code are interned, and mostly stand in the fields' order. Then none needs a lookup. */
+static bool match_keys(PyObject *keys, PyObject *dict, unsigned char *fields, PyObject **values) {
+    Py_ssize_t count = PyTuple_GET_SIZE(keys), at = 0, position = 0;
+    PyObject *key;
+    if (count > MAX_MATCHED || PyDict_GET_SIZE(dict) > count) return false;
+    for (unsigned given = 0; PyDict_Next(dict, &position, &key, &values[given]); fields[given++] = at) {
+        for (Py_ssize_t tried = 0; PyTuple_GET_ITEM(keys, at) != key; at = at + 1 < count ? at + 1 : 0)
+            if (++tried == count) return false;
+        if (key == Py_None) return false;
+    }
+    return true;
+}
+
+static bool pack_dict(Call *call, unsigned index, PyObject *dict, char *out) {
+    const Member *member = &call->layout->members[index];
+    PyObject *keys = FIELD(reader_of(call, index), Reader, names), *values[MAX_MATCHED + 1];
+    unsigned char fields[MAX_MATCHED];
+    Py_ssize_t count = PyDict_GET_SIZE(dict);
+    bool may_be_partial = IS(dict, zeroed);
+    if (keys == Py_None) return false;
+    if (member->kind == KIND_UNION || (count != member->count && !may_be_partial) ||
+        !match_keys(keys, dict, fields, values)) {
+        Named named;
+        return pack_names(call, index, dict, out, &named) && named.used == count && (named.is_whole || may_be_partial);
+    }
+    bool packed = true;
+    for (Py_ssize_t at = 0; at < count; at++) Py_INCREF(values[at]); /* a producer's Python may change the dict */
+    for (Py_ssize_t at = 0; packed && at < count; at++) {
+        unsigned field = member->first + fields[at];
+        packed = pack_member(call, field, values[at], out + call->layout->members[field].offset);
+    }
+    for (Py_ssize_t at = 0; at < count; at++) Py_DECREF(values[at]);
+    return packed;
+}
+
 static bool pack_struct(Call *call, unsigned index, PyObject *value, char *out) {
     const Member *member = &call->layout->members[index], *first = &call->layout->members[member->first];
-    if (is_dict(value)) {
-        Named named;
-        return pack_names(call, index, value, out, &named) && named.used == PyDict_GET_SIZE(value) &&
-               (named.is_whole || IS(value, zeroed));
-    }
+    if (is_dict(value)) return pack_dict(call, index, value, out);
     bool is_listed = is_sequence(value);
     if (is_listed && member->kind == KIND_STRUCT && PySequence_Fast_GET_SIZE(value) == member->count) {
         if (member->count != 1 || first->kind == KIND_POINTER || first->kind == KIND_INTEGER ||
@@ -182,7 +216,7 @@ static bool pack_number(Call *call, unsigned index, PyObject *value, char *out) 
     return number && from_integer(call, member, number, out);
 }
 
-bool pack_member(Call *call, unsigned index, PyObject *value, char *out) {
+__attribute__((noinline)) static bool pack_any(Call *call, unsigned index, PyObject *value, char *out) {
     const Member *member = &call->layout->members[index];
     if (member->takes_bytes && PyBytes_CheckExact(value) && PyBytes_GET_SIZE(value) == member->size)
         return from_bytes(member, value, out);
@@ -217,4 +251,13 @@ bool pack_member(Call *call, unsigned index, PyObject *value, char *out) {
             break;
     }
     return by_encoder(call, index, value, out);
+}
+
+/* The commonest cases come first, since the rest need a large frame. */
+bool pack_member(Call *call, unsigned index, PyObject *value, char *out) {
+    const Member *member = &call->layout->members[index];
+    if (member->kind == KIND_POINTER && !PyBytes_CheckExact(value)) return pack_pointer(call, member, value, out);
+    if (member->kind == KIND_INTEGER && PyLong_CheckExact(value)) return pack_number(call, index, value, out);
+    if (member->kind == KIND_REAL && PyFloat_CheckExact(value)) return from_real(member, value, out);
+    return pack_any(call, index, value, out);
 }

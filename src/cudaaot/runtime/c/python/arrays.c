@@ -2,7 +2,7 @@
 #include "launcher.h"
 
 const DLPackExchangeAPI *exchange_api_of(PyObject *library) {
-    return PyLong_AsVoidPtr(FIELD(library, Library, exchange_api));
+    return (void *)long_of(FIELD(library, Library, exchange_api));
 }
 
 /* Null for a type that Python has not read. A Library lasts as long as the process. */
@@ -22,13 +22,16 @@ PyObject *library_of(PyObject *value, const DLPackExchangeAPI **api) {
     return latest_library;
 }
 
-static bool suits_stream(const Call *call, PyObject *library) {
+bool suits_stream(const Call *call, PyObject *library) {
     return !call->library || library == call->library || library == Py_None ||
            FIELD(library, Library, current_stream) == Py_None;
 }
 
+static bool keeps_owners(const Call *call) { return call->owners || call->owner; }
+
 /* Steals the reference, which may be null. */
 bool keep_owner(Call *call, PyObject *owner) {
+    if (call->owner) return (call->owner->object = owner);
     bool kept = owner && PyList_Append(call->owners, owner) == 0;
     Py_XDECREF(owner);
     return kept;
@@ -39,10 +42,16 @@ static bool storage_holds(TorchTensor tensor, int64_t bytes) {
     return !state.torch.storage_size(tensor, &size) && bytes <= size;
 }
 
+static bool lies_at(TorchTensor tensor, uint64_t address, int64_t storage_bytes) {
+    void *now;
+    return state.torch.data_ptr && storage_holds(tensor, storage_bytes) && !state.torch.data_ptr(tensor, &now) &&
+           (uint64_t)now == address;
+}
+
 static bool is_unmoved(PyObject *alias) {
-    void *impl = PyLong_AsVoidPtr(FIELD(alias, TensorAlias, impl)), *address;
-    return state.torch.data_ptr && storage_holds(&impl, PyLong_AsLongLong(FIELD(alias, TensorAlias, storage_bytes))) &&
-           !state.torch.data_ptr(&impl, &address) && address == PyLong_AsVoidPtr(FIELD(alias, TensorAlias, address));
+    void *impl = (void *)long_of(FIELD(alias, TensorAlias, impl));
+    long address = long_of(FIELD(alias, TensorAlias, address));
+    return lies_at(&impl, address, long_of(FIELD(alias, TensorAlias, storage_bytes)));
 }
 
 bool are_unmoved(PyObject *aliases) {
@@ -51,13 +60,62 @@ bool are_unmoved(PyObject *aliases) {
     return true;
 }
 
+bool is_in_place(const Owner *owner) {
+    if (owner->alias) return lies_at(owner->alias, owner->address, owner->storage_bytes);
+    return !owner->object || !IS(owner->object, TensorAlias) || is_unmoved(owner->object);
+}
+
+PyObject *tuple_of(const int64_t *numbers, int count, int64_t factor) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int at = 0; tuple && at < count; at++) {
+        PyTuple_SET_ITEM(tuple, at, PyLong_FromLongLong((int64_t)((uint64_t)numbers[at] * factor)));
+        if (!PyTuple_GET_ITEM(tuple, at)) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static void delete_alias(PyObject *capsule) { state.torch.delete(PyCapsule_GetPointer(capsule, NULL)); }
+
+/* A borrowed reference. An alias becomes a TensorAlias, whose `tensor` is a capsule. */
+PyObject *owner_object(Owner *owner, const int64_t *shape, int ndim) {
+    if (!owner->alias) return owner->object;
+    PyObject *alias = BEGIN_RECORD(TensorAlias);
+    PyObject *capsule = alias ? PyCapsule_New((void *)owner->alias, NULL, delete_alias) : NULL;
+    if (capsule) {
+        FIELD(alias, TensorAlias, tensor) = capsule;
+        FIELD(alias, TensorAlias, impl) = PyLong_FromVoidPtr(*owner->alias);
+        FIELD(alias, TensorAlias, address) = PyLong_FromUnsignedLongLong(owner->address);
+        FIELD(alias, TensorAlias, storage_bytes) = PyLong_FromLongLong(owner->storage_bytes);
+        FIELD(alias, TensorAlias, shape) = tuple_of(shape, ndim, 1);
+        owner->alias = NULL;
+    }
+    return owner->object = FINISH_RECORD(TensorAlias, alias);
+}
+
+void drop_owner(Owner *owner) {
+    TorchTensor alias = owner->alias;
+    owner->alias = NULL;
+    if (alias) state.torch.delete(alias);
+    Py_CLEAR(owner->object);
+}
+
+static bool keep_alias(Call *call, TorchTensor tensor, const DLTensor *described, uint64_t address, int64_t bytes) {
+    Owner own = {0}, *owner = call->owner ? call->owner : &own;
+    *owner = (Owner){.address = address, .storage_bytes = bytes};
+    if (state.torch.reinterpret(tensor, 0, NULL, NULL, 0, &owner->alias)) return false; /* of its first element */
+    if (call->owner) return true;
+    bool kept = keep_owner(call, Py_XNewRef(owner_object(owner, described->shape, described->ndim)));
+    drop_owner(owner);
+    return kept;
+}
+
 static bool read_ref_axes(PyObject *ref, ArrayRef *array) {
     PyObject *shape = FIELD(ref, ArrayRef, shape), *strides = FIELD(ref, ArrayRef, strides);
     if (PyTuple_GET_SIZE(shape) > MAX_AXES || array->itemsize < 1) return false;
     array->ndim = (int)PyTuple_GET_SIZE(shape);
     for (int axis = 0; axis < array->ndim; axis++) {
-        int64_t bytes = PyLong_AsLongLong(PyTuple_GET_ITEM(strides, axis));
-        array->shape[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, axis));
+        int64_t bytes = long_of(PyTuple_GET_ITEM(strides, axis));
+        array->shape[axis] = long_of(PyTuple_GET_ITEM(shape, axis));
         array->strides[axis] = bytes / array->itemsize;
         if (bytes % array->itemsize) return false;
     }
@@ -69,16 +127,16 @@ bool read_array_ref(Call *call, PyObject *ref, bool with_axes, ArrayRef *array) 
     PyObject *owner = FIELD(ref, ArrayRef, owner), *resource = FIELD(ref, ArrayRef, resource);
     if (IS(owner, TensorAlias) && !is_unmoved(owner)) return false;
     if (resource != Py_None) call->resources[call->resource_count++] = Py_NewRef(resource);
-    if (call->owners && !keep_owner(call, Py_NewRef(owner))) return false;
+    if (keeps_owners(call) && !keep_owner(call, Py_NewRef(owner))) return false;
     array->address = PyLong_AsUnsignedLongMask(FIELD(ref, ArrayRef, address));
-    array->dtype = PyLong_AsLong(FIELD(ref, ArrayRef, code));
+    array->dtype = long_of(FIELD(ref, ArrayRef, code));
     array->dense = FIELD(ref, ArrayRef, dense) == Py_True;
     array->writable = FIELD(ref, ArrayRef, writable) == Py_True;
     array->any_strides = false;
-    if (with_axes) array->itemsize = PyLong_AsLongLong(FIELD(ref, ArrayRef, itemsize));
-    long device = PyLong_AsLong(FIELD(ref, ArrayRef, device));
+    if (with_axes) array->itemsize = long_of(FIELD(ref, ArrayRef, itemsize));
+    long device = long_of(FIELD(ref, ArrayRef, device));
     if (call->device == ANY_DEVICE) call->device = (int)device;
-    return (device == call->device || device == PyLong_AsLong(state.pinned)) &&
+    return (device == call->device || device == long_of(state.pinned)) &&
            suits_stream(call, FIELD(ref, ArrayRef, library)) && (!with_axes || read_ref_axes(ref, array));
 }
 
@@ -86,18 +144,6 @@ static bool read_described(Call *call, const DLTensor *tensor, bool with_axes, A
     if (call->device == ANY_DEVICE) call->device = tensor->device_id;
     array->any_strides = false;
     return read_tensor(tensor, call->device, array) && (!with_axes || read_axes(tensor, array));
-}
-
-static PyObject *make_alias(PyObject *tensor, uint64_t address, int64_t storage_bytes) {
-    PyObject *alias = BEGIN_RECORD(TensorAlias);
-    PyObject *detached = alias ? PyObject_CallMethodNoArgs(tensor, names.detach) : NULL;
-    if (detached) {
-        FIELD(alias, TensorAlias, tensor) = detached;
-        FIELD(alias, TensorAlias, address) = PyLong_FromUnsignedLongLong(address);
-        FIELD(alias, TensorAlias, storage_bytes) = PyLong_FromLongLong(storage_bytes);
-        FIELD(alias, TensorAlias, impl) = PyObject_GetAttr(detached, names._cdata);
-    }
-    return FINISH_RECORD(TensorAlias, alias);
 }
 
 /* With the checks of torch_tensors.py. */
@@ -114,7 +160,7 @@ static bool read_torch(Call *call, const DLPackExchangeAPI *api, PyObject *value
     if (state.torch.is_neg(tensor) || state.torch.storage_offset(tensor, &offset)) return false;
     int64_t bytes = (offset + tensor_span(&described)) * array->itemsize;
     if (!storage_holds(tensor, bytes)) return false;
-    return !call->owners || keep_owner(call, make_alias(value, array->address, bytes));
+    return !keeps_owners(call) || keep_alias(call, tensor, &described, array->address, bytes);
 }
 
 /* The producer makes the stream that it is given wait, which must not happen in a capture. */
@@ -142,7 +188,7 @@ static bool read_dlpack(Call *call, PyObject *value, bool with_axes, ArrayRef *a
     const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME);
     bool usable = managed && managed->major == DLPACK_MAJOR && !(managed->flags & DLPACK_IS_COPY) &&
                   read_described(call, &managed->tensor, with_axes, array) &&
-                  (!call->owners || keep_owner(call, PyTuple_Pack(2, value, capsule)));
+                  (!keeps_owners(call) || keep_owner(call, PyTuple_Pack(2, value, capsule)));
     if (usable) array->writable = !(managed->flags & DLPACK_READ_ONLY);
     Py_DECREF(capsule);
     return usable;
@@ -154,8 +200,8 @@ static bool read_view(Call *call, PyObject *parts, bool with_axes, ArrayRef *arr
     array->any_strides = FIELD(parts, ViewParts, strided) == Py_True;
     array->writable |= FIELD(parts, ViewParts, writable) == Py_True;
     if (FIELD(parts, ViewParts, code) == Py_None) return true;
-    array->dtype = PyLong_AsLong(FIELD(parts, ViewParts, code));
-    int64_t itemsize = PyLong_AsLongLong(FIELD(parts, ViewParts, itemsize));
+    array->dtype = long_of(FIELD(parts, ViewParts, code));
+    int64_t itemsize = long_of(FIELD(parts, ViewParts, itemsize));
     return !with_axes || (itemsize > 0 && reinterpret(array, itemsize));
 }
 

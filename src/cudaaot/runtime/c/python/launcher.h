@@ -26,6 +26,7 @@
     X(ArrayRef, writable) X(ArrayRef, resource) X(ArrayRef, dtype) X(ArrayRef, shape) X(ArrayRef, strides) \
     X(ArrayRef, owner) X(ArrayRef, library) X(Library, current_stream) X(Library, exchange_api) \
     X(TensorAlias, tensor) X(TensorAlias, impl) X(TensorAlias, address) X(TensorAlias, storage_bytes) \
+    X(TensorAlias, shape) \
     X(View, _parts) X(ViewParts, array) X(ViewParts, code) X(ViewParts, itemsize) X(ViewParts, strided) \
     X(ViewParts, writable) \
     X(Capture, id) X(Capture, resources) X(Capture, objects) X(Capture, launches) X(ForeignCapture, semaphore) \
@@ -47,8 +48,8 @@
 
 #define NAMES(X) \
     X(grid) X(block) X(stream) X(shared_bytes) X(cluster) X(cooperative) X(dependent) X(current) X(max_version) \
-    X(box) X(swizzle) X(l2_promotion) X(steps) X(fill_nan) X(_launch) X(_encode) X(_find) X(append) X(detach) \
-    X(_cdata) X(device) X(id) X(__cuda_stream__) X(__dlpack__)
+    X(box) X(swizzle) X(l2_promotion) X(steps) X(fill_nan) X(_launch) X(_encode) X(_find) X(append) \
+    X(device) X(id) X(__cuda_stream__) X(__dlpack__)
 
 #define DECLARE_OFFSET(type, name) Py_ssize_t type##_##name;
 #define DECLARE_TYPE(type) PyTypeObject *type##_type; Py_ssize_t type##_length; /* of a NamedTuple */
@@ -61,6 +62,8 @@ typedef struct { /* all null until `connect_torch`. An int is 0 for success */
     int (*storage_size)(TorchTensor, int64_t *bytes);
     int (*storage_offset)(TorchTensor, int64_t *elements);
     bool (*is_neg)(TorchTensor);
+    int (*reinterpret)(TorchTensor, int64_t ndim, int64_t *sizes, int64_t *strides, int64_t offset, TorchTensor *made);
+    int (*delete)(TorchTensor);
 } Torch;
 
 typedef struct {
@@ -100,6 +103,14 @@ typedef struct {
 
 enum { ANY_DEVICE = -1 };
 
+/* What keeps one array's memory, until it is made the `owner` of an ArrayRef. One of the first two is set. */
+typedef struct {
+    PyObject *object;
+    TorchTensor alias; /* a tensor of our own on the same storage */
+    uint64_t address;
+    int64_t storage_bytes;
+} Owner;
+
 /* One launch in progress, or the making of one TensorMap. It lives on the stack, so threads share nothing. */
 typedef struct {
     PyObject *stream_object; /* null for a TensorMap, whose array is made ready for no stream */
@@ -109,6 +120,7 @@ typedef struct {
     PyObject *fast_path, *stream_ref; /* owned; there is a StreamRef only where the handle is stable */
     PyObject *library;                /* whose current stream it is, for stream="current" */
     PyObject *owners;                 /* an owned list, where other libraries' arrays must be kept */
+    Owner *owner;                     /* in place of that list, for a TensorMap's one array */
     PyObject **resources;             /* owned, so that another thread's close() frees nothing under the launch */
     unsigned resource_count, max_resources;
     PassedArray *arrays;
@@ -118,6 +130,16 @@ typedef struct {
 
 static inline const Layout *layout_of(PyObject *path) {
     return (const Layout *)PyBytes_AS_STRING(FIELD(path, FastPath, layout));
+}
+
+/* An int's value, or -1 with an exception. Most have one digit, and need no call. */
+static inline long long_of(PyObject *number) {
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyUnstable_Long_IsCompact((PyLongObject *)number)) return PyUnstable_Long_CompactValue((PyLongObject *)number);
+#else
+    if ((size_t)Py_SIZE(number) <= 1) return Py_SIZE(number) ? ((PyLongObject *)number)->ob_digit[0] : 0;
+#endif
+    return PyLong_AsLong(number);
 }
 
 static inline bool is_numpy_integer(PyObject *value) {
@@ -152,11 +174,18 @@ PyObject *library_of(PyObject *value, const DLPackExchangeAPI **api);
 const DLPackExchangeAPI *exchange_api_of(PyObject *library);
 bool read_array_ref(Call *call, PyObject *ref, bool with_axes, ArrayRef *array);
 bool read_array(Call *call, PyObject *value, bool with_axes, ArrayRef *array);
+PyObject *tuple_of(const int64_t *numbers, int count, int64_t factor);
+bool suits_stream(const Call *call, PyObject *library);
 bool keep_owner(Call *call, PyObject *owner);
+bool is_in_place(const Owner *owner);
+PyObject *owner_object(Owner *owner, const int64_t *shape, int ndim);
+void drop_owner(Owner *owner);
 bool are_unmoved(PyObject *aliases);
 
 /* tensor_maps.c */
 bool pack_tensor_map(Call *call, const Member *member, PyObject *value, char *out);
+PyObject *library_of_map(PyObject *map, int *device);
+PyObject *call_tensor_map_type(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords);
 extern PyTypeObject encodable_type;
 
 /* streams.c */

@@ -3,11 +3,13 @@
 
 #include <structmember.h>
 
-enum { MAX_KEY_ITEMS = 64, MAX_FOUND = 4096 };
+enum { MAX_KEY_ITEMS = 64, MAX_FOUND = 4096, RECENT = 32 };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *found; /* a dict */
+    PyObject *found; /* a dict, which closing the package empties */
+    /* Lookups by the identity of their objects: each a tuple of the kernel, the keywords and the arguments. */
+    PyObject *recent[RECENT];
 } Finder;
 
 /* Types are part of it, since 1, 1.0 and True are equal but are not the same matrix value. Null if there is none. */
@@ -30,7 +32,8 @@ static PyObject *key_of(PyObject *const *arguments, PyObject *keywords) {
     return key;
 }
 
-static PyObject *find_kernel(PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+static PyObject *by_value(PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords,
+                          bool *is_kept) {
     PyObject *found = Py_XNewRef(((Finder *)self)->found);
     PyObject *key = count == 1 && found && PyDict_CheckExact(found) ? key_of(arguments, keywords) : NULL;
     PyObject *kernel = key ? Py_XNewRef(PyDict_GetItemWithError(found, key)) : NULL;
@@ -42,18 +45,43 @@ static PyObject *find_kernel(PyObject *self, PyObject *const *arguments, Py_ssiz
         if (kernel && key && PyDict_GET_SIZE(found) >= MAX_FOUND) PyDict_Clear(found);
         if (kernel && key && PyDict_SetItem(found, key, kernel)) Py_CLEAR(kernel);
     }
+    *is_kept = kernel && key;
     Py_XDECREF(key);
     Py_XDECREF(found);
     return kernel;
 }
 
+static PyObject *find_kernel(PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    Finder *finder = (Finder *)self;
+    Py_ssize_t total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    PyObject *names_or_none = keywords ? keywords : Py_None;
+    uint64_t hash = 0;
+    for (Py_ssize_t at = 0; at < total; at++) hash = (hash ^ (uintptr_t)arguments[at]) * 0x9E3779B97F4A7C15;
+    PyObject **place = &finder->recent[(hash >> 32) % RECENT], *entry = *place;
+    if (entry && PyTuple_GET_SIZE(entry) == total + 2 && PyTuple_GET_ITEM(entry, 1) == names_or_none &&
+        !memcmp(((PyTupleObject *)entry)->ob_item + 2, arguments, total * sizeof *arguments) &&
+        PyDict_Size(finder->found) > 0)
+        return Py_NewRef(PyTuple_GET_ITEM(entry, 0));
+
+    bool is_kept;
+    PyObject *kernel = by_value(self, arguments, count, keywords, &is_kept);
+    if (!is_kept) return kernel;
+    if (!(entry = PyTuple_New(total + 2))) Py_CLEAR(kernel);
+    for (Py_ssize_t at = 0; entry && at < total + 2; at++)
+        PyTuple_SET_ITEM(entry, at, Py_NewRef(at == 0 ? kernel : at == 1 ? names_or_none : arguments[at - 2]));
+    Py_XSETREF(*place, entry);
+    return kernel;
+}
+
 static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(((Finder *)self)->found);
+    for (int at = 0; at < RECENT; at++) Py_VISIT(((Finder *)self)->recent[at]);
     return 0;
 }
 
 static int clear(PyObject *self) {
     Py_CLEAR(((Finder *)self)->found);
+    for (int at = 0; at < RECENT; at++) Py_CLEAR(((Finder *)self)->recent[at]);
     return 0;
 }
 

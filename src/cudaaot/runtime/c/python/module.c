@@ -66,15 +66,16 @@ static PyObject *connect_driver(PyObject *Py_UNUSED(module), PyObject *arguments
     FIELDS(FIND_FIELD)
     TYPES(FIND_TYPE)
     TABLES(FIND_TABLE)
+    state.TensorMap_type->tp_vectorcall = call_tensor_map_type; /* which spares a tuple and a dict */
     state.connected = true;
     Py_RETURN_NONE;
 }
 
 static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *keys[] = {"data_ptr", "storage_size", "storage_offset", "is_neg", NULL};
+    static char *keys[] = {"data_ptr", "storage_size", "storage_offset", "is_neg", "reinterpret", "delete", NULL};
     Torch torch;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "kkkk", keys, &torch.data_ptr, &torch.storage_size,
-                                     &torch.storage_offset, &torch.is_neg))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "kkkkkk", keys, &torch.data_ptr, &torch.storage_size,
+                                     &torch.storage_offset, &torch.is_neg, &torch.reinterpret, &torch.delete))
         return NULL;
     state.torch = torch;
     Py_RETURN_NONE;
@@ -171,7 +172,6 @@ PyMODINIT_FUNC PyInit__launcher(void) {
         !(state.dlpack_version = Py_BuildValue("ii", DLPACK_MAJOR, DLPACK_MINOR)))
         return NULL;
     PyObject *module = PyModule_Create(&definition);
-    encodable_type.tp_new = PyBaseObject_Type.tp_new;
     if (module && (PyModule_AddType(module, &launchable_type) || PyModule_AddType(module, &encodable_type) ||
                    PyModule_AddType(module, &finder_type)))
         Py_CLEAR(module);

@@ -3,7 +3,7 @@
 
 static bool read_handle(PyObject *number, uintptr_t *handle) {
     if (!PyLong_CheckExact(number)) return false;
-    long long value = PyLong_AsLongLong(number);
+    long value = long_of(number);
     *handle = value ? (uintptr_t)value : LEGACY_STREAM;
     return value >= 0 && value < 1LL << 56;
 }
@@ -157,8 +157,8 @@ static PyObject *find_array(PyObject *value, int depth, PyObject **library) {
         item = FIELD(value, View, _parts);
         if (item) found = find_array(FIELD(item, ViewParts, array), depth + 1, library);
     } else {
-        item = IS(value, TensorMap) ? FIELD(value, TensorMap, _array) : NULL;
-        *library = item ? FIELD(item, ArrayRef, library) : library_of(value, &api);
+        int device;
+        *library = IS(value, TensorMap) ? library_of_map(value, &device) : library_of(value, &api);
         if (has_current_stream(*library)) found = value;
     }
     return found;
@@ -175,7 +175,7 @@ static bool find_library(Call *call, PyObject *paths, PyObject *const *arguments
     if (!array) return false;
     call->library = library;
     if (PyDict_GET_SIZE(paths) == 1) return true;
-    if (IS(array, TensorMap)) return PyArg_Parse(FIELD(array, TensorMap, _device), "i", &call->device);
+    if (IS(array, TensorMap)) return library_of_map(array, &call->device);
     Py_INCREF(array);
     bool found = ask_for_device(array, exchange_api_of(library), &call->device);
     Py_DECREF(array);

@@ -1,6 +1,18 @@
 /* Making a TensorMap, and passing one or an array for a CUtensorMap. */
 #include "launcher.h"
 
+/* A TensorMap that C has made is all here. Its attributes are set only if Python asks for one. */
+typedef struct {
+    PyObject_HEAD
+    bool is_made;
+    int device;
+    char bytes[sizeof(CUtensorMap)];
+    MapOptions options;
+    Owner owner;
+    PyObject *resource, *library; /* may be null. Only the first is owned */
+    ArrayRef array;
+} Encodable;
+
 static bool encode(const Destination *destination, const ArrayRef *array, const MapOptions *options, char *out) {
     bool encoded;
     Py_BEGIN_ALLOW_THREADS
@@ -17,26 +29,46 @@ static bool read_per_axis(PyObject *given, uint32_t *numbers, int *rank) {
     return true;
 }
 
+PyObject *library_of_map(PyObject *map, int *device) {
+    const Encodable *made = (Encodable *)map;
+    PyObject *ref = FIELD(map, TensorMap, _array), *index = FIELD(map, TensorMap, _device);
+    *device = made->is_made || !index ? made->device : long_of(index);
+    return made->is_made || !ref ? made->library : FIELD(ref, ArrayRef, library);
+}
+
+static bool read_made(Call *call, Encodable *map, PassedArray *passed, char *out) {
+    if (map->device != call->device || !is_in_place(&map->owner) || call->resource_count == call->max_resources ||
+        (map->library && !suits_stream(call, map->library)))
+        return false;
+    if (map->resource) call->resources[call->resource_count++] = Py_NewRef(map->resource);
+    memcpy(out, map->bytes, sizeof map->bytes);
+    passed->array = map->array;
+    passed->map = map->options;
+    return !call->owners || keep_owner(call, Py_XNewRef(owner_object(&map->owner, map->array.shape, map->array.ndim)));
+}
+
+static bool read_attributes(Call *call, PyObject *map, PassedArray *passed, char *out) {
+    PyObject *bytes = FIELD(map, TensorMap, _bytes), *swizzle = FIELD(map, TensorMap, _swizzle);
+    if (!bytes || !swizzle) return false;
+    memcpy(out, PyBytes_AS_STRING(bytes), sizeof(CUtensorMap));
+    return read_array_ref(call, FIELD(map, TensorMap, _array), true, &passed->array) &&
+           read_per_axis(FIELD(map, TensorMap, _box), passed->map.box, &passed->map.rank) &&
+           read_count(swizzle, 0, &passed->map.swizzle);
+}
+
 bool pack_tensor_map(Call *call, const Member *member, PyObject *value, char *out) {
     const MapOptions *declared = &member->map;
     bool is_given = IS(value, TensorMap), is_checked = declared->rank || member->rule;
     if (value == Py_None || (!is_given && !is_checked)) return value == Py_None && member->rule;
     PassedArray unnamed, *passed = member->rule ? &call->arrays[member->rule - 1] : &unnamed;
-    ArrayRef *array = &passed->array;
-    MapOptions *given = &passed->map;
+    const ArrayRef *array = &passed->array;
+    const MapOptions *given = &passed->map;
     passed->is_present = true;
-    given->rank = 0;
-    if (is_given) {
-        PyObject *bytes = FIELD(value, TensorMap, _bytes), *swizzle = FIELD(value, TensorMap, _swizzle);
-        if (!bytes || !swizzle || !read_array_ref(call, FIELD(value, TensorMap, _array), is_checked, array))
-            return false;
-        memcpy(out, PyBytes_AS_STRING(bytes), sizeof(CUtensorMap));
-        if (!is_checked) return true;
-        if (!read_per_axis(FIELD(value, TensorMap, _box), given->box, &given->rank)) return false;
-        if (!read_count(swizzle, 0, &given->swizzle)) return false;
-    } else if (!read_array(call, value, true, array)) {
-        return false;
-    }
+    passed->map.rank = 0;
+    bool is_read = !is_given                       ? read_array(call, value, true, &passed->array)
+                   : ((Encodable *)value)->is_made ? read_made(call, (Encodable *)value, passed, out)
+                                                   : read_attributes(call, value, passed, out);
+    if (!is_read || !is_checked) return is_read;
     if (!takes_array(&member->pointee, array)) return false;
     if (!declared->rank) return true; /* the contract has its box */
     if (array->itemsize != member->element_size) return false;
@@ -55,87 +87,120 @@ static bool read_option(PyObject *name, PyObject *value, MapOptions *options, Py
     return value == Py_None || read_count(value, 0, &options->l2_promotion);
 }
 
-static bool read_options(PyObject *arguments, PyObject *keywords, MapOptions *options) {
-    Py_ssize_t count = PyTuple_GET_SIZE(arguments);
-    PyObject *box = count == 2 ? PyTuple_GET_ITEM(arguments, 1) : NULL, *name, *value;
+static bool read_options(PyObject *const *arguments, Py_ssize_t count, PyObject *keywords, MapOptions *options) {
+    PyObject *box = count == 2 ? arguments[1] : NULL;
     int steps = 0;
-    for (Py_ssize_t position = 0; keywords && PyDict_Next(keywords, &position, &name, &value);)
-        if (!read_option(name, value, options, &box, &steps)) return false;
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++)
+        if (!read_option(PyTuple_GET_ITEM(keywords, i), arguments[count + i], options, &box, &steps)) return false;
     return (count == 1 || count == 2) && read_per_axis(box, options->box, &options->rank) &&
            (!steps || steps == options->rank);
 }
 
-static PyObject *tuple_of(const int64_t *numbers, int count, int64_t factor) {
-    PyObject *tuple = PyTuple_New(count);
-    for (int at = 0; tuple && at < count; at++) {
-        PyTuple_SET_ITEM(tuple, at, PyLong_FromLongLong((int64_t)((uint64_t)numbers[at] * factor)));
-        if (!PyTuple_GET_ITEM(tuple, at)) Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
-static PyObject *make_array_ref(const Call *call, PyObject *value, const ArrayRef *array) {
+static bool try_encode(Encodable *map, PyObject *value) {
     const DLPackExchangeAPI *api;
-    PyObject *library = library_of(IS(value, View) ? FIELD(FIELD(value, View, _parts), ViewParts, array) : value, &api);
-    PyObject *ref = BEGIN_RECORD(ArrayRef), *code = ref ? PyLong_FromLong(array->dtype) : NULL;
-    if (code) {
-        FIELD(ref, ArrayRef, code) = code;
-        FIELD(ref, ArrayRef, dtype) = Py_XNewRef(PyDict_GetItem(state.dtypes, code)); /* it has no records */
-        FIELD(ref, ArrayRef, address) = PyLong_FromUnsignedLongLong(array->address);
-        FIELD(ref, ArrayRef, itemsize) = PyLong_FromLongLong(array->itemsize);
-        FIELD(ref, ArrayRef, device) = PyLong_FromLong(call->device);
-        FIELD(ref, ArrayRef, dense) = PyBool_FromLong(array->dense);
-        FIELD(ref, ArrayRef, writable) = PyBool_FromLong(array->writable);
-        FIELD(ref, ArrayRef, resource) = Py_NewRef(call->resource_count ? call->resources[0] : Py_None);
-        FIELD(ref, ArrayRef, shape) = tuple_of(array->shape, array->ndim, 1);
-        FIELD(ref, ArrayRef, strides) = tuple_of(array->strides, array->ndim, array->itemsize);
-        FIELD(ref, ArrayRef, owner) = Py_NewRef(PyList_GET_ITEM(call->owners, 0));
-        FIELD(ref, ArrayRef, library) = Py_NewRef(library ? library : Py_None);
-    }
-    return FINISH_RECORD(ArrayRef, ref);
+    Call call = {.device = ANY_DEVICE, .owner = &map->owner, .resources = &map->resource, .max_resources = 1};
+    if (!read_array(&call, value, true, &map->array) || (map->array.dtype >> 8 & 0xFF) == DLPACK_OPAQUE) return false;
+    map->device = call.device;
+    map->library = library_of(IS(value, View) ? FIELD(FIELD(value, View, _parts), ViewParts, array) : value, &api);
+    PyObject *device = PyLong_FromLong(call.device);
+    PyObject *layout = device ? PyDict_GetItemWithError(state.devices, device) : NULL;
+    Py_XDECREF(device);
+    if (!layout) return false;
+    return encode(&((Layout *)PyBytes_AS_STRING(layout))->destination, &map->array, &map->options, map->bytes);
 }
 
-static bool try_encode(PyObject *self, Call *call, PyObject *arguments, PyObject *keywords) {
-    MapOptions options = {0};
-    ArrayRef array;
-    char bytes[sizeof(CUtensorMap)];
-    if (!state.connected || !IS(self, TensorMap) || FIELD(self, TensorMap, _bytes) || is_in_host_callback() ||
-        !read_options(arguments, keywords, &options) || !(call->owners = PyList_New(0)) ||
-        !read_array(call, PyTuple_GET_ITEM(arguments, 0), true, &array))
-        return false;
-    PyObject *device = PyLong_FromLong(call->device), *layout = device ? PyDict_GetItem(state.devices, device) : NULL;
-    Py_XSETREF(FIELD(self, TensorMap, _device), device);
-    if (!layout || !encode(&((const Layout *)PyBytes_AS_STRING(layout))->destination, &array, &options, bytes))
-        return false;
+static int clear(PyObject *self) {
+    Encodable *map = (Encodable *)self;
+    map->is_made = false;
+    drop_owner(&map->owner);
+    Py_CLEAR(map->resource);
+    return 0;
+}
 
-    int64_t box[MAX_MAP_AXES];
-    for (int axis = 0; axis < options.rank; axis++) box[axis] = options.box[axis];
-    Py_XSETREF(FIELD(self, TensorMap, _box), tuple_of(box, options.rank, 1));
-    Py_XSETREF(FIELD(self, TensorMap, _swizzle), PyLong_FromLong(options.swizzle));
-    Py_XSETREF(FIELD(self, TensorMap, _array), make_array_ref(call, PyTuple_GET_ITEM(arguments, 0), &array));
-    if (!FIELD(self, TensorMap, _array) || PyErr_Occurred()) return false;
-    return (FIELD(self, TensorMap, _bytes) = PyBytes_FromStringAndSize(bytes, sizeof bytes));
+/* Calling the class. What it declines goes to `_encode`, as the calls of a subclass do by way of `__init__`. */
+PyObject *call_tensor_map_type(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords) {
+    Encodable *map = (Encodable *)PyType_GenericAlloc((PyTypeObject *)type, 0);
+    if (!map) return NULL;
+    map->is_made = state.connected && !is_in_host_callback() &&
+                   read_options(arguments, PyVectorcall_NARGS(count), keywords, &map->options) &&
+                   try_encode(map, arguments[0]);
+    if (map->is_made) return (PyObject *)map;
+    bool may_go = may_go_to_python();
+    if (may_go) clear((PyObject *)map);
+    PyObject *method = may_go ? PyObject_GetAttr((PyObject *)map, names._encode) : NULL;
+    PyObject *result = method ? PyObject_Vectorcall(method, arguments, count, keywords) : NULL;
+    Py_XDECREF(method);
+    if (!result) Py_CLEAR(map);
+    Py_XDECREF(result);
+    return (PyObject *)map;
 }
 
 static int initialize(PyObject *self, PyObject *arguments, PyObject *keywords) {
-    PyObject *resource;
-    Call call = {.device = ANY_DEVICE, .resources = &resource, .max_resources = 1};
-    bool encoded = try_encode(self, &call, arguments, keywords);
-    if (call.resource_count) Py_DECREF(resource);
-    Py_XDECREF(call.owners);
-    if (encoded) return 0;
-    PyObject *method = may_go_to_python() ? PyObject_GetAttr(self, names._encode) : NULL;
+    clear(self);
+    PyObject *method = PyObject_GetAttr(self, names._encode);
     PyObject *result = method ? PyObject_Call(method, arguments, keywords) : NULL;
     Py_XDECREF(method);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }
 
+static PyObject *make_array_ref(Encodable *map) {
+    const ArrayRef *array = &map->array;
+    PyObject *ref = BEGIN_RECORD(ArrayRef), *code = ref ? PyLong_FromLong(array->dtype) : NULL;
+    if (code) {
+        FIELD(ref, ArrayRef, code) = code;
+        FIELD(ref, ArrayRef, dtype) = PyObject_GetItem(state.dtypes, code);
+        FIELD(ref, ArrayRef, address) = PyLong_FromUnsignedLongLong(array->address);
+        FIELD(ref, ArrayRef, itemsize) = PyLong_FromLongLong(array->itemsize);
+        FIELD(ref, ArrayRef, device) = PyLong_FromLong(map->device);
+        FIELD(ref, ArrayRef, dense) = PyBool_FromLong(array->dense);
+        FIELD(ref, ArrayRef, writable) = PyBool_FromLong(array->writable);
+        FIELD(ref, ArrayRef, resource) = Py_NewRef(map->resource ? map->resource : Py_None);
+        FIELD(ref, ArrayRef, shape) = tuple_of(array->shape, array->ndim, 1);
+        FIELD(ref, ArrayRef, strides) = tuple_of(array->strides, array->ndim, array->itemsize);
+        FIELD(ref, ArrayRef, owner) = Py_XNewRef(owner_object(&map->owner, array->shape, array->ndim));
+        FIELD(ref, ArrayRef, library) = Py_NewRef(map->library ? map->library : Py_None);
+    }
+    return FINISH_RECORD(ArrayRef, ref);
+}
+
+static PyObject *get_attribute(PyObject *self, PyObject *name) {
+    Encodable *map = (Encodable *)self;
+    if (map->is_made && !FIELD(self, TensorMap, _array)) {
+        int64_t box[MAX_MAP_AXES];
+        for (int axis = 0; axis < map->options.rank; axis++) box[axis] = map->options.box[axis];
+        Py_XSETREF(FIELD(self, TensorMap, _box), tuple_of(box, map->options.rank, 1));
+        Py_XSETREF(FIELD(self, TensorMap, _swizzle), PyLong_FromLong(map->options.swizzle));
+        Py_XSETREF(FIELD(self, TensorMap, _device), PyLong_FromLong(map->device));
+        Py_XSETREF(FIELD(self, TensorMap, _bytes), PyBytes_FromStringAndSize(map->bytes, sizeof map->bytes));
+        if (!PyErr_Occurred()) Py_XSETREF(FIELD(self, TensorMap, _array), make_array_ref(map));
+        if (PyErr_Occurred()) return NULL;
+    }
+    return PyObject_GenericGetAttr(self, name);
+}
+
+static int traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((Encodable *)self)->owner.object);
+    Py_VISIT(((Encodable *)self)->resource);
+    return 0;
+}
+
+static void deallocate(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    PyObject_GC_Del(self);
+}
+
 PyTypeObject encodable_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "cudaaot.runtime._launcher.Encodable",
     .tp_doc = "Encodable(array, box, *, swizzle=0, l2_promotion=None, steps=None, fill_nan=False)\n--\n\n",
-    .tp_basicsize = sizeof(PyObject),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_basicsize = sizeof(Encodable),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
     .tp_init = initialize,
+    .tp_getattro = get_attribute,
+    .tp_traverse = traverse,
+    .tp_clear = clear,
+    .tp_dealloc = deallocate,
 };
