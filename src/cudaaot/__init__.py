@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from cudaaot.builder.build import BuildResult as BuildResult
     from cudaaot.builder.build import build as build
     from cudaaot.jit import compile as compile
+    from cudaaot.ops.decorator import op as op
+    from cudaaot.ops.streams import Array as Array
+    from cudaaot.ops.streams import OpStream as OpStream
     from cudaaot.runtime.core.devices import Device as Device
     from cudaaot.runtime.core.devices import devices as devices
     from cudaaot.runtime.core.stream_refs import StreamLike as StreamLike
@@ -42,6 +45,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "builder.build": ("BuildResult", "build"),
     "jit": ("compile",),
+    "ops.decorator": ("op",),
+    "ops.streams": ("Array", "OpStream"),
     "runtime.memory.array_refs": ("View", "view"),
     "runtime.memory.buffers": ("Buffer",),
     "runtime.core.devices": ("Device", "devices"),

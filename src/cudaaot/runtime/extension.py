@@ -1,5 +1,6 @@
 """The C extension, if it was built. Without it, each base class goes straight to the method that C falls back on."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -26,13 +27,35 @@ class _PythonFinder:
         return self._find(name, **variant)
 
 
+class _PythonAllocator:
+    __slots__ = ()
+    _empty: Any
+    _empty_like: Any
+
+    def empty(self, shape: object, dtype: object) -> Any:
+        return self._empty(shape, dtype)
+
+    def empty_like(self, array: object, dtype: object = None) -> Any:
+        return self._empty_like(array, dtype)
+
+
+def locator(types: Mapping[str, Any]) -> Callable[[str, str], object]:
+    """For C to find a field by the names of its type and itself: a NamedTuple's index, or a slot's descriptor."""
+
+    def locate(type_name: str, field: str) -> object:
+        kind = types[type_name]
+        return kind._fields.index(field) if issubclass(kind, tuple) else getattr(kind, field)
+
+    return locate
+
+
 try:
     from . import _launcher as native
-    from ._launcher import Encodable, Finder, Launchable
+    from ._launcher import Allocator, Encodable, Finder, Launchable
 except ImportError:
-    native = None  # type: ignore[assignment]
+    native, Allocator = None, _PythonAllocator  # type: ignore[assignment, misc]
     Encodable, Finder, Launchable = _PythonEncodable, _PythonFinder, _PythonLaunchable  # type: ignore[assignment, misc]
 
 available = native is not None
 
-__all__ = ["Encodable", "Finder", "Launchable", "available", "native"]
+__all__ = ["Allocator", "Encodable", "Finder", "Launchable", "available", "locator", "native"]

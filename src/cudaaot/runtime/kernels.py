@@ -19,6 +19,7 @@ from .launch.loaded_kernel import LoadedKernel
 from .launch.packed import PackedLaunch
 from .launch.untraced import untraced
 from .memory import torch_tensors
+from .memory.borrowed import Lender
 from .streams import Stream
 from .values import scalars
 
@@ -71,7 +72,7 @@ class Kernel(extension.Launchable):
             *arguments: object,
             grid: Extent | None = None,
             block: Extent | None = None,
-            stream: StreamLike | Literal["current"],
+            stream: StreamLike | Lender | Literal["current"],
             shared_bytes: int | None = None,
             cluster: Extent | None = None,
             cooperative: bool | None = None,
@@ -129,9 +130,14 @@ class Kernel(extension.Launchable):
         return loaded
 
     def _pack(
-        self, device: int, options: Mapping[str, object], arguments: Sequence[object], stream: StreamRef | None
+        self,
+        device: int,
+        options: Mapping[str, object],
+        arguments: Sequence[object],
+        stream: StreamRef | None,
+        op: Lender | None = None,
     ) -> PackedLaunch:
-        return PackedLaunch(self._load(device), options, arguments, stream)
+        return PackedLaunch(self._load(device), options, arguments, stream, op)
 
     @untraced
     def _launch(self, /, *arguments: object, stream: object = None, **options: object) -> None:
@@ -141,10 +147,18 @@ class Kernel(extension.Launchable):
                 f"{self.name}: {unknown[0]} is no launch keyword. Kernel arguments are positional, and the "
                 "keywords are grid, block, stream, shared_bytes, cluster, cooperative and dependent"
             )
-        ref = _resolve(self.name, stream, arguments, lambda: origins.makers_of(arguments))
-        with contexts.current(ref.device):
-            capture = captures.capture_on(ref, self.name)
-            self._pack(ref.device, options, arguments, None if capture else ref).submit(ref, capture)
+        if isinstance(stream, Lender):
+            stream._launch(self, options, arguments)
+        else:
+            ref = _resolve(self.name, stream, arguments, lambda: origins.makers_of(arguments))
+            self._submit(ref, options, arguments, None)
+
+    def _submit(
+        self, stream: StreamRef, options: Mapping[str, object], arguments: Sequence[object], op: Lender | None
+    ) -> None:
+        with contexts.current(stream.device):
+            capture = captures.capture_on(stream, self.name)
+            self._pack(stream.device, options, arguments, None if capture else stream, op).submit(stream, capture)
         fast_path.register_numpy()
 
     def _fail(self, status: int, call: str) -> NoReturn:
@@ -183,13 +197,18 @@ class Choice(Kernel):
         raise StateError(f"{self.name} is a choice of {len(self._kernels)} kernels here; look one up to ask about it")
 
     def _pack(
-        self, device: int, options: Mapping[str, object], arguments: Sequence[object], stream: StreamRef | None
+        self,
+        device: int,
+        options: Mapping[str, object],
+        arguments: Sequence[object],
+        stream: StreamRef | None,
+        op: Lender | None = None,
     ) -> PackedLaunch:
         *earlier, last = self._fitting.get(device) or self._load_all(device)
         for kernel in earlier:
             with suppress(ArgumentError):
-                return kernel._pack(device, options, arguments, stream)
-        return last._pack(device, options, arguments, stream)
+                return kernel._pack(device, options, arguments, stream, op)
+        return last._pack(device, options, arguments, stream, op)
 
     def _load_all(self, device: int) -> list[Kernel]:
         """Those that have an image for the device."""

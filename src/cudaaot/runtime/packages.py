@@ -64,7 +64,7 @@ class Package(lifetime.Closable, extension.Finder):
         def kernel(self, name: str, /, **variant: object) -> Kernel: ...
 
     def _find(self, name: str, /, **variant: object) -> Kernel:
-        file = self._file_for(name)
+        file, variant = self._file_for(name), variants.concrete(variant)
         query = (name, *((key, type(value), variant_text(value)) for key, value in variant.items()))
         if query not in self._by_query:
             kernels = list(dict.fromkeys(map(self._kernel, variants.find_choices(file, name, variant))))

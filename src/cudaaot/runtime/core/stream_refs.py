@@ -95,6 +95,8 @@ def _handle_of(stream: Any) -> int:
         )
     if isinstance(stream, str) and stream == "current":
         raise ArgumentError('stream="current" is only for launches, whose arrays tell the library; pass the stream')
+    if hasattr(stream, "_is_open") and hasattr(stream, "dry"):
+        raise ArgumentError("an op's stream takes only kernel launches, and its own calls: an op waits for nothing")
     handle = stream
     if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
         answer = protocol() if callable(protocol) else protocol  # the protocol's first draft had an attribute

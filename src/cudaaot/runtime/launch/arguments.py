@@ -32,8 +32,10 @@ class Packer:
     With a `stream`, producers are asked to make their arrays ready for it.
     """
 
-    def __init__(self, device: int, stream: StreamRef | None = None, members: Members | None = None) -> None:
-        self.device, self.stream, self.members = device, stream, members
+    def __init__(
+        self, device: int, stream: StreamRef | None = None, members: Members | None = None, op: object = None
+    ) -> None:
+        self.device, self.stream, self.members, self.op = device, stream, members, op
         self.resources: list[Resource] = []
         self.owners: list[object] = []
         self.passed = Passed()
@@ -132,7 +134,7 @@ class Packer:
         if isinstance(number, int | float | complex):
             raise Refusal(needs, show(number))
         view, value = (value._parts, value._parts.array) if isinstance(value, View) else (_NO_VIEW, value)
-        array = foreign.read(value, self.stream, needs)
+        array = foreign.read(value, self.stream, needs, may_be_lent=True)
         address = self._use(array)
         if rule and view.dtype:
             array = array_refs.reinterpret(array, view.dtype)
@@ -148,7 +150,10 @@ class Packer:
 
     def _mdspan(self, type_: Type, value: Any, rule: ArrayRule | None = None) -> bytes:
         assert type_.mdspan
-        array, pointee = foreign.read(value, self.stream), under_rule(pointees.pointee_of(type_.mdspan.pointer), rule)
+        array, pointee = (
+            foreign.read(value, self.stream, may_be_lent=True),
+            under_rule(pointees.pointee_of(type_.mdspan.pointer), rule),
+        )
         address = self._use(array)
         _require_dtype(pointee, array.dtype, address)
         _require_access(pointee, array, address)
@@ -157,6 +162,13 @@ class Packer:
         return mdspans.pack(type_, array, address)
 
     def _use(self, array: ArrayRef) -> int:
+        if array.op:
+            array.op._require_open("an Array")
+        if array.op is not self.op:
+            got = f"an Array of a call of {array.op._name}" if array.op else "an array from outside the op"
+            if not self.op:
+                raise Refusal("an array that lasts", got, "launch it there, with stream=stream")
+            raise Refusal("one of this op's Arrays", got, "make it an argument of the op")
         if array.resource:
             self.resources.append(array.resource)
         self.owners.append(array.owner)
@@ -219,7 +231,11 @@ class Packer:
         given = value if isinstance(value, TensorMap) else None
         if not (given or type_.element or rule):
             raise Refusal(f"a cudaaot.TensorMap or {type_.size} bytes", show(value))
-        array = given._array if given else foreign.read(value, self.stream, "an array or a cudaaot.TensorMap")
+        array = (
+            given._array
+            if given
+            else foreign.read(value, self.stream, "an array or a cudaaot.TensorMap", may_be_lent=True)
+        )
         self._use(array)
         if rule:
             self.passed.arrays[rule.path] = array

@@ -13,6 +13,7 @@ from ..core.devices import limits_of
 from ..core.lifetime import Resource
 from ..memory import libraries
 from ..memory.array_refs import PINNED, ArrayRef, View, ViewParts
+from ..memory.borrowed import Borrowed, Lender
 from ..memory.buffers import Buffer
 from ..memory.libraries import Library
 from ..memory.torch_tensors import TensorAlias
@@ -50,13 +51,7 @@ def connect(stream_type: type) -> None:
     """Until this has run, and in a forked child, C hands every call to Python."""
     kinds = [FastPath, Reader, Resource, stream_type, stream_refs.StreamRef, Buffer, TensorMap, ArrayRef, Library, View]
     kinds += [ViewParts, TensorAlias, captures.Capture, captures.ForeignCapture, captures.CapturedLaunch, zeroed]
-    types: dict[str, Any] = {kind.__name__: kind for kind in kinds}
-
-    def locate(type_name: str, field: str) -> object:
-        """A NamedTuple field's index, or a slot's descriptor."""
-        kind = types[type_name]
-        return kind._fields.index(field) if issubclass(kind, tuple) else vars(kind)[field]
-
+    types = {kind.__name__: kind for kind in (*kinds, Borrowed, Lender)}
     if extension.available:
         tables = {
             "array_types": libraries.array_types,
@@ -74,7 +69,7 @@ def connect(stream_type: type) -> None:
             "pinned": PINNED,
             "max_users": lifetime.MAX_USERS,
         }
-        extension.native.connect(driver.address, locate, types, tables)
+        extension.native.connect(driver.address, extension.locator(types), types, tables)
         os.register_at_fork(after_in_child=extension.native.disconnect)
 
 

@@ -32,6 +32,9 @@ def makers_of(arguments: Iterable[object]) -> Makers:
     makers: Makers = {}
     for value in _leaves(arguments):
         is_map = isinstance(value, TensorMap)
+        if lender := value._array.op if is_map else foreign.lender_of(value):
+            lender._require_open("an Array")
+            raise ArgumentError(f"the Arrays of {lender._name} can only be launched, and on its own stream=stream")
         if (library := value._array.library if is_map else foreign.library_of(value)) and library.current_stream:
             device = value._device if is_map else value.device.id if library.name == "CuPy" else value.device.index
             makers.setdefault(library.name, (library, device))

@@ -18,9 +18,14 @@ class PackedLaunch:
     """It never changes, so any number of threads may submit it. It keeps alive all that it refers to."""
 
     def __init__(
-        self, kernel: LoadedKernel, options: Mapping[str, object], values: Sequence[object], stream: StreamRef | None
+        self,
+        kernel: LoadedKernel,
+        options: Mapping[str, object],
+        values: Sequence[object],
+        stream: StreamRef | None,
+        op: object = None,
     ) -> None:
-        packer = Packer(kernel.device, stream, kernel.members)
+        packer = Packer(kernel.device, stream, kernel.members, op)
         if kernel.members:
             parts = packer.arguments(kernel.name, kernel.info, values)
             self.config = Checker(kernel, packer.passed, parts, options).check()

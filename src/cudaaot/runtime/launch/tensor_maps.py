@@ -43,8 +43,10 @@ class TensorMap(extension.Encodable):
         steps: Sequence[int] | None = None,
         fill_nan: bool = False,
     ) -> None:
+        if (lender := foreign.lender_of(array)) and lender.dry:
+            return  # nothing will be launched with it
         try:
-            source = foreign.read(array, None)
+            source = foreign.read(array, None, may_be_lent=True)
             device = source.device if source.device >= 0 else contexts.current_device()
             self._bytes = encode(source, device, box, swizzle, l2_promotion, steps, fill_nan)
             self._array, self._device, self._box, self._swizzle = source, device, tuple(map(int, box)), int(swizzle)

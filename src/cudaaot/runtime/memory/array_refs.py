@@ -31,6 +31,7 @@ class ArrayRef(NamedTuple):
     strides: tuple[int, ...]  # in bytes
     owner: object  # what keeps foreign memory valid
     library: Library | None = None  # that made it, if it is a device array of PyTorch or CuPy
+    op: Any = None  # the OpStream, if it is one of an op's Arrays
 
     @property
     def nbytes(self) -> int:
@@ -138,6 +139,9 @@ def require_dense(array: ArrayRef, fix: str = "make a contiguous copy") -> None:
 
 
 def require_writable(array: ArrayRef) -> None:
+    if not array.writable and array.op:
+        fix = "add it there, or pass cudaaot.view(array, writable=True) if the kernel only reads it"
+        raise Refusal("a writable array", f"an argument that is not in the mutates=[...] of {array.op._name}", fix)
     if not array.writable:
         raise Refusal("a writable array", "a read-only one", "pass a copy, or cudaaot.view(array, writable=True)")
 

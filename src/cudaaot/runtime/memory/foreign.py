@@ -12,6 +12,7 @@ from ..values import dtypes
 from ..values.refusals import Refusal, show
 from . import array_refs, dlpack, libraries, torch_tensors
 from .array_refs import HOST, MANAGED, ArrayRef, View
+from .borrowed import Borrowed, Lender
 from .buffers import Buffer
 from .libraries import Library
 
@@ -23,9 +24,11 @@ _LETTER_OF_FORMAT = {
 }
 
 
-def read(value: Any, stream: StreamRef | None, needs: str = "an array") -> ArrayRef:
+def read(value: Any, stream: StreamRef | None, needs: str = "an array", *, may_be_lent: bool = False) -> ArrayRef:
     """Describe an array. With a `stream`, its producer makes it ready for work on that stream, as its protocol asks."""
     try:
+        if not may_be_lent and lender_of(value):
+            raise Refusal(needs, "an op's Array", "only kernels, tensor maps, other ops and the op's stream take those")
         return _read(value, stream, needs)
     except ClosedError:
         raise
@@ -38,6 +41,8 @@ def _read(value: Any, stream: StreamRef | None, needs: str) -> ArrayRef:
         array = value._if_open(value._array)
         array_refs.require_unmoved(array)
         return array
+    if isinstance(value, Borrowed):
+        return value._ref()
     if isinstance(value, View):
         view = value._parts
         array = _read(view.array, stream, needs)
@@ -65,6 +70,12 @@ def _read(value: Any, stream: StreamRef | None, needs: str) -> ArrayRef:
     except (TypeError, ValueError):
         raise Refusal(needs, show(value)) from None
     return _from_host_buffer(memory)
+
+
+def lender_of(value: object) -> Lender | None:
+    """The stream of an op's Array, or of a view of one."""
+    array = value._parts.array if isinstance(value, View) else value
+    return array._stream if isinstance(array, Borrowed) else None
 
 
 def is_a(value: object, module: str, name: str) -> bool:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from cudaaot.errors import ArgumentError, KernelLookupError
 from cudaaot.package import lookup
@@ -11,6 +12,17 @@ from cudaaot.package.reader import PackageFile
 from .dtypes import dtype_of
 
 MAX_CHOICES = 256
+
+
+def concrete(variant: Mapping[str, object]) -> dict[str, object]:
+    """With PyTorch's symbolic sizes as their present values, which makes `torch.compile` guard on those."""
+
+    def value_of(value: Any) -> object:
+        if type(value) is tuple:
+            return tuple(map(value_of, value))
+        return {"SymInt": int, "SymBool": bool}.get(type(value).__name__, lambda same: same)(value)
+
+    return {key: value_of(value) for key, value in variant.items()}
 
 
 def dtypes_among(variant: Mapping[str, object]) -> dict[str, str]:

@@ -189,7 +189,7 @@ static bool pack_struct(Call *call, unsigned index, PyObject *value, char *out) 
         PyObject *only = PySequence_Fast_GET_ITEM(value, 0);
         const DLPackExchangeAPI *api;
         if (is_sequence(only) || is_dict(only) || IS(only, Buffer) || IS(only, View) || IS(only, TensorMap) ||
-            library_of(only, &api))
+            library_of(only, &api) || op_of(only))
             return pack_positions(call, member, value, out);
     } else if (member->wraps && (is_listed || PyFloat_CheckExact(value) || PyLong_CheckExact(value))) {
         return pack_member(call, member->first, value, out + first->offset);

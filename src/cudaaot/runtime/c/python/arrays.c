@@ -74,7 +74,15 @@ PyObject *tuple_of(const int64_t *numbers, int count, int64_t factor) {
     return tuple;
 }
 
-static void delete_alias(PyObject *capsule) { state.torch.delete(PyCapsule_GetPointer(capsule, NULL)); }
+/* Freeing a storage can run Python, which must not see an exception that is on its way. */
+static void delete_tensor(TorchTensor tensor) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    state.torch.delete(tensor);
+    PyErr_Restore(type, value, traceback);
+}
+
+static void delete_alias(PyObject *capsule) { delete_tensor(PyCapsule_GetPointer(capsule, NULL)); }
 
 /* A borrowed reference. An alias becomes a TensorAlias, whose `tensor` is a capsule. */
 PyObject *owner_object(Owner *owner, const int64_t *shape, int ndim) {
@@ -95,7 +103,7 @@ PyObject *owner_object(Owner *owner, const int64_t *shape, int ndim) {
 void drop_owner(Owner *owner) {
     TorchTensor alias = owner->alias;
     owner->alias = NULL;
-    if (alias) state.torch.delete(alias);
+    if (alias) delete_tensor(alias);
     Py_CLEAR(owner->object);
 }
 
@@ -124,6 +132,7 @@ static bool read_ref_axes(PyObject *ref, ArrayRef *array) {
 
 bool read_array_ref(Call *call, PyObject *ref, bool with_axes, ArrayRef *array) {
     if (!ref || ref == Py_None || call->resource_count == call->max_resources) return false;
+    if (FIELD(ref, ArrayRef, op) != (call->op ? call->op : Py_None)) return false;
     PyObject *owner = FIELD(ref, ArrayRef, owner), *resource = FIELD(ref, ArrayRef, resource);
     if (IS(owner, TensorAlias) && !is_unmoved(owner)) return false;
     if (resource != Py_None) call->resources[call->resource_count++] = Py_NewRef(resource);
@@ -205,9 +214,26 @@ static bool read_view(Call *call, PyObject *parts, bool with_axes, ArrayRef *arr
     return !with_axes || (itemsize > 0 && reinterpret(array, itemsize));
 }
 
+/* The stream of an op's Array, if C may launch on it. Else null. */
+PyObject *op_of(PyObject *value) {
+    PyObject *op = PyObject_TypeCheck(value, state.Borrowed_type) ? FIELD(value, Borrowed, _stream) : NULL;
+    return op && FIELD(op, Lender, _target) != Py_None ? op : NULL;
+}
+
+static bool read_borrowed(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
+    PyObject *op = call->op;
+    if (op_of(value) != op) return false;
+    call->op = NULL;
+    bool is_read = read_array(call, FIELD(value, Borrowed, _value), with_axes, array);
+    call->op = op;
+    array->writable = is_read && array->writable && FIELD(value, Borrowed, _is_writable) == Py_True;
+    return is_read;
+}
+
 bool read_array(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
-    if (IS(value, Buffer)) return read_array_ref(call, FIELD(value, Buffer, _array), with_axes, array);
     if (IS(value, View)) return read_view(call, FIELD(value, View, _parts), with_axes, array);
+    if (call->op) return read_borrowed(call, value, with_axes, array);
+    if (IS(value, Buffer)) return read_array_ref(call, FIELD(value, Buffer, _array), with_axes, array);
     const DLPackExchangeAPI *api;
     PyObject *library = library_of(value, &api);
     if (!library || !suits_stream(call, library)) return false;

@@ -157,7 +157,8 @@ static bool try_launch(Launchable *self, Call *call, PyObject *const *arguments,
 
     const Layout *layout = call->layout;
     if (!layout->is_bound) return launch_first(call, arguments, count, &keywords, status);
-    return !count && PyTuple_GET_SIZE(given) == 1 && are_unmoved(FIELD(call->fast_path, FastPath, aliases)) &&
+    return !count && !call->op && PyTuple_GET_SIZE(given) == 1 &&
+           are_unmoved(FIELD(call->fast_path, FastPath, aliases)) &&
            submit(call, &layout->bound_config, layout->bound_parameters, status);
 }
 

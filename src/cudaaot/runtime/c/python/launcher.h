@@ -24,20 +24,22 @@
     X(TensorMap, _array) X(TensorMap, _bytes) X(TensorMap, _box) X(TensorMap, _swizzle) X(TensorMap, _device) \
     X(ArrayRef, address) X(ArrayRef, code) X(ArrayRef, itemsize) X(ArrayRef, device) X(ArrayRef, dense) \
     X(ArrayRef, writable) X(ArrayRef, resource) X(ArrayRef, dtype) X(ArrayRef, shape) X(ArrayRef, strides) \
-    X(ArrayRef, owner) X(ArrayRef, library) X(Library, current_stream) X(Library, exchange_api) \
+    X(ArrayRef, owner) X(ArrayRef, library) X(ArrayRef, op) X(Library, current_stream) X(Library, exchange_api) \
     X(TensorAlias, tensor) X(TensorAlias, impl) X(TensorAlias, address) X(TensorAlias, storage_bytes) \
     X(TensorAlias, shape) \
     X(View, _parts) X(ViewParts, array) X(ViewParts, code) X(ViewParts, itemsize) X(ViewParts, strided) \
     X(ViewParts, writable) \
     X(Capture, id) X(Capture, resources) X(Capture, objects) X(Capture, launches) X(ForeignCapture, semaphore) \
     X(CapturedLaunch, node) X(CapturedLaunch, kernel) X(CapturedLaunch, config) X(CapturedLaunch, resources) \
-    X(CapturedLaunch, owners)
+    X(CapturedLaunch, owners) X(Borrowed, _stream) X(Borrowed, _value) X(Borrowed, _is_writable) \
+    X(Lender, _target) X(Lender, _device)
 
 /* A borrowed reference, or null for a slot that is not set. */
 #define FIELD(object, type, name) (*(PyObject **)((char *)(object) + state.type##_##name))
 
 #define TYPES(X) \
-    X(Stream) X(Buffer) X(View) X(TensorMap) X(TensorAlias) X(ArrayRef) X(ForeignCapture) X(CapturedLaunch) X(zeroed)
+    X(Stream) X(Buffer) X(View) X(TensorMap) X(TensorAlias) X(ArrayRef) X(ForeignCapture) X(CapturedLaunch) X(zeroed) \
+    X(Borrowed) X(Lender) X(Library)
 
 #define IS(object, type) Py_IS_TYPE(object, state.type##_type)
 
@@ -49,7 +51,7 @@
 #define NAMES(X) \
     X(grid) X(block) X(stream) X(shared_bytes) X(cluster) X(cooperative) X(dependent) X(current) X(max_version) \
     X(box) X(swizzle) X(l2_promotion) X(steps) X(fill_nan) X(_launch) X(_encode) X(_find) X(append) \
-    X(device) X(id) X(__cuda_stream__) X(__dlpack__)
+    X(_empty) X(_empty_like) X(dtype) X(requires_grad) X(device) X(id) X(__cuda_stream__) X(__dlpack__)
 
 #define DECLARE_OFFSET(type, name) Py_ssize_t type##_##name;
 #define DECLARE_TYPE(type) PyTypeObject *type##_type; Py_ssize_t type##_length; /* of a NamedTuple */
@@ -119,6 +121,7 @@ typedef struct {
     const Layout *layout;
     PyObject *fast_path, *stream_ref; /* owned; there is a StreamRef only where the handle is stable */
     PyObject *library;                /* whose current stream it is, for stream="current" */
+    PyObject *op;                     /* the OpStream that was passed, whose Arrays alone it then takes */
     PyObject *owners;                 /* an owned list, where other libraries' arrays must be kept */
     Owner *owner;                     /* in place of that list, for a TensorMap's one array */
     PyObject **resources;             /* owned, so that another thread's close() frees nothing under the launch */
@@ -160,6 +163,7 @@ static inline bool is_dict(PyObject *value) { return PyDict_CheckExact(value) ||
 
 /* module.c */
 PyObject *finish_record(PyTypeObject *type, PyObject *plain);
+bool find_field(PyObject *locate, const char *type, const char *name, Py_ssize_t *offset);
 bool may_go_to_python(void);
 
 /* layouts.c */
@@ -170,6 +174,7 @@ bool read_count(PyObject *value, unsigned min, unsigned *count);
 bool pack_member(Call *call, unsigned index, PyObject *value, char *out);
 
 /* arrays.c */
+PyObject *op_of(PyObject *value);
 PyObject *library_of(PyObject *value, const DLPackExchangeAPI **api);
 const DLPackExchangeAPI *exchange_api_of(PyObject *library);
 bool read_array_ref(Call *call, PyObject *ref, bool with_axes, ArrayRef *array);
@@ -201,3 +206,7 @@ PyObject *call_launchable(PyObject *self, PyObject *const *arguments, size_t cou
 
 /* lookups.c */
 extern PyTypeObject finder_type;
+
+/* ops.c */
+PyObject *connect_ops(PyObject *module, PyObject *arguments);
+extern PyTypeObject allocator_type, eager_type;

@@ -33,7 +33,7 @@ static bool find_function(PyObject *address_of, const char *name, int version, v
     return parsed;
 }
 
-static bool find_field(PyObject *locate, const char *type, const char *name, Py_ssize_t *offset) {
+bool find_field(PyObject *locate, const char *type, const char *name, Py_ssize_t *offset) {
     PyObject *found = PyObject_CallFunction(locate, "ss", type, name);
     if (!found) return false;
     if (Py_IS_TYPE(found, &PyMemberDescr_Type)) *offset = ((PyMemberDescrObject *)found)->d_member->offset;
@@ -160,6 +160,7 @@ PyMODINIT_FUNC PyInit__launcher(void) {
     static PyMethodDef functions[] = {
         {"connect", (PyCFunction)(void (*)(void))connect_driver, METH_VARARGS | METH_KEYWORDS, NULL},
         {"connect_torch", (PyCFunction)(void (*)(void))connect_torch, METH_VARARGS | METH_KEYWORDS, NULL},
+        {"connect_ops", connect_ops, METH_VARARGS, NULL},
         {"are_unmoved", check_aliases, METH_O, NULL},
         {"disconnect", disconnect_driver, METH_NOARGS, NULL},
         {"make_layout", (PyCFunction)(void (*)(void))make_layout, METH_VARARGS | METH_KEYWORDS, NULL},
@@ -172,8 +173,8 @@ PyMODINIT_FUNC PyInit__launcher(void) {
         !(state.dlpack_version = Py_BuildValue("ii", DLPACK_MAJOR, DLPACK_MINOR)))
         return NULL;
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &launchable_type) || PyModule_AddType(module, &encodable_type) ||
-                   PyModule_AddType(module, &finder_type)))
-        Py_CLEAR(module);
+    PyTypeObject *types[] = {&launchable_type, &encodable_type, &finder_type, &allocator_type, &eager_type, NULL};
+    for (PyTypeObject **type = types; module && *type; type++)
+        if (PyModule_AddType(module, *type)) Py_CLEAR(module);
     return module;
 }

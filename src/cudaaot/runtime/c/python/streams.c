@@ -208,11 +208,25 @@ bool is_in_host_callback(void) {
     return found;
 }
 
+static bool for_op(Call *call, PyObject *paths) {
+    PyObject *target = FIELD(call->stream_object, Lender, _target);
+    if (!target || target == Py_None) return false;
+    call->op = call->stream_object;
+    call->device = long_of(FIELD(call->op, Lender, _device));
+    if (IS(target, Stream)) return for_stream_ref(call, paths, FIELD(target, Stream, _ref));
+    if (!IS(target, Library)) return false;
+    call->library = target;
+    return for_current_stream(call, paths);
+}
+
 bool resolve_stream(Call *call, PyObject *paths, PyObject *const *arguments, Py_ssize_t count) {
     PyObject *object = call->stream_object;
     if (!object || !paths || !PyDict_CheckExact(paths) || is_in_host_callback()) return false;
     if (IS(object, Stream)) return for_stream_ref(call, paths, FIELD(object, Stream, _ref));
-    if (!PyUnicode_CheckExact(object)) return for_foreign_stream(call, paths, object);
+    if (!PyUnicode_CheckExact(object)) {
+        bool is_op = object != latest.object && PyObject_TypeCheck(object, state.Lender_type);
+        return is_op ? for_op(call, paths) : for_foreign_stream(call, paths, object);
+    }
     return (object == names.current || PyUnicode_Compare(object, names.current) == 0) &&
            find_library(call, paths, arguments, count) && for_current_stream(call, paths);
 }
@@ -230,7 +244,8 @@ static bool record_use(const Call *call, PyObject *resource) {
     if (known > 0 && ref) Py_XSETREF(FIELD(resource, Resource, latest), Py_NewRef(ref));
     if (known) return known > 0;
 
-    PyObject *stream = call->library ? current_stream_object(call) : Py_NewRef(call->stream_object);
+    PyObject *given = call->op ? FIELD(call->op, Lender, _target) : call->stream_object;
+    PyObject *stream = call->library ? current_stream_object(call) : Py_NewRef(given);
     PyObject *result = stream ? PyObject_CallMethod(resource, "record_launch", "Oi", stream, call->device) : NULL;
     Py_XDECREF(stream);
     Py_XDECREF(result);

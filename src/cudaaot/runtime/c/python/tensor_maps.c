@@ -9,7 +9,7 @@ typedef struct {
     char bytes[sizeof(CUtensorMap)];
     MapOptions options;
     Owner owner;
-    PyObject *resource, *library; /* may be null. Only the first is owned */
+    PyObject *resource, *op, *library; /* each may be null. The first two are owned */
     ArrayRef array;
 } Encodable;
 
@@ -37,8 +37,8 @@ PyObject *library_of_map(PyObject *map, int *device) {
 }
 
 static bool read_made(Call *call, Encodable *map, PassedArray *passed, char *out) {
-    if (map->device != call->device || !is_in_place(&map->owner) || call->resource_count == call->max_resources ||
-        (map->library && !suits_stream(call, map->library)))
+    if (map->device != call->device || map->op != call->op || !is_in_place(&map->owner) ||
+        call->resource_count == call->max_resources || (map->library && !suits_stream(call, map->library)))
         return false;
     if (map->resource) call->resources[call->resource_count++] = Py_NewRef(map->resource);
     memcpy(out, map->bytes, sizeof map->bytes);
@@ -99,9 +99,12 @@ static bool read_options(PyObject *const *arguments, Py_ssize_t count, PyObject 
 static bool try_encode(Encodable *map, PyObject *value) {
     const DLPackExchangeAPI *api;
     Call call = {.device = ANY_DEVICE, .owner = &map->owner, .resources = &map->resource, .max_resources = 1};
+    PyObject *parts = IS(value, View) ? FIELD(value, View, _parts) : NULL;
+    PyObject *array = parts ? FIELD(parts, ViewParts, array) : value;
+    if ((call.op = map->op = Py_XNewRef(op_of(array)))) array = FIELD(array, Borrowed, _value);
     if (!read_array(&call, value, true, &map->array) || (map->array.dtype >> 8 & 0xFF) == DLPACK_OPAQUE) return false;
     map->device = call.device;
-    map->library = library_of(IS(value, View) ? FIELD(FIELD(value, View, _parts), ViewParts, array) : value, &api);
+    map->library = library_of(array, &api);
     PyObject *device = PyLong_FromLong(call.device);
     PyObject *layout = device ? PyDict_GetItemWithError(state.devices, device) : NULL;
     Py_XDECREF(device);
@@ -114,6 +117,7 @@ static int clear(PyObject *self) {
     map->is_made = false;
     drop_owner(&map->owner);
     Py_CLEAR(map->resource);
+    Py_CLEAR(map->op);
     return 0;
 }
 
@@ -159,6 +163,7 @@ static PyObject *make_array_ref(Encodable *map) {
         FIELD(ref, ArrayRef, shape) = tuple_of(array->shape, array->ndim, 1);
         FIELD(ref, ArrayRef, strides) = tuple_of(array->strides, array->ndim, array->itemsize);
         FIELD(ref, ArrayRef, owner) = Py_XNewRef(owner_object(&map->owner, array->shape, array->ndim));
+        FIELD(ref, ArrayRef, op) = Py_NewRef(map->op ? map->op : Py_None);
         FIELD(ref, ArrayRef, library) = Py_NewRef(map->library ? map->library : Py_None);
     }
     return FINISH_RECORD(ArrayRef, ref);
@@ -182,6 +187,7 @@ static PyObject *get_attribute(PyObject *self, PyObject *name) {
 static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(((Encodable *)self)->owner.object);
     Py_VISIT(((Encodable *)self)->resource);
+    Py_VISIT(((Encodable *)self)->op);
     return 0;
 }
 

@@ -1,0 +1,215 @@
+"""What an op's body sees: its `Array`s and its `OpStream`. Each library has a subclass of the stream."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from cudaaot.errors import ArgumentError, BoundsError
+from cudaaot.runtime.core import stream_refs
+from cudaaot.runtime.core.devices import Device, Shape
+from cudaaot.runtime.core.stream_refs import StreamRef
+from cudaaot.runtime.memory import foreign
+from cudaaot.runtime.memory.array_refs import ArrayRef
+from cudaaot.runtime.memory.borrowed import Borrowed, Lender
+from cudaaot.runtime.memory.libraries import Library
+from cudaaot.runtime.values import scalars
+from cudaaot.runtime.values.dtypes import DType, dtype_of
+from cudaaot.runtime.values.refusals import Refusal, show
+
+Axes = tuple[int, ...]  # under `torch.compile` they may be symbolic
+
+
+class Array(Borrowed):
+    """An op's argument or new array, whichever library holds it. It lasts for that one call."""
+
+    __slots__ = ("dtype", "ndim", "shape", "size", "strides")
+
+    _stream: "OpStream"
+    shape: Axes
+    strides: Axes  # in elements
+    ndim: int
+    size: int
+    dtype: DType
+
+    def __init__(self) -> None:
+        raise ArgumentError("an Array is not made directly; an op gets them as arguments, and from its stream")
+
+    @property
+    def device(self) -> Device:
+        """None for PyTorch's meta tensors."""
+        return None if self._stream._device is None else Device(self._stream._device)  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return f"<cudaaot.Array {self.dtype}{list(self.shape)}>"
+
+    def __getitem__(self, rows: slice) -> "Array":
+        """A run of rows, in the same memory."""
+        stream = self._stream
+        stream._require_open("an Array")
+        if not isinstance(rows, slice) or rows.step not in (None, 1) or not self.shape:
+            raise BoundsError(f"an Array of shape {self.shape} takes only a slice with step 1, on axis 0")
+        return stream._lend(stream._rows(self._value, rows), is_writable=self._is_writable)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("an Array belongs to one call of an op, and cannot be pickled or copied")
+
+
+class OpStream(Lender):
+    """The stream of one call of an op. Launch on it, and allocate from it: the memory is the caller's library's."""
+
+    __slots__ = ("_framework", "_like")  # only C reads these two
+
+    if TYPE_CHECKING:  # the base class does these, in C where it can
+
+        def empty(self, shape: Shape, dtype: Any) -> Array: ...
+
+        def empty_like(self, array: Array, dtype: Any = None) -> Array: ...
+
+    def __init__(self, name: str, device: int | None, target: object = None) -> None:
+        if type(self) is OpStream:
+            raise ArgumentError("an OpStream is not made directly; an op gets one for each call")
+        self._name, self._device, self._target, self._is_open = name, device, target, True
+
+    def _empty(self, shape: Shape, dtype: Any) -> Array:
+        lengths = tuple(map(self._length, shape if isinstance(shape, tuple | list) else (shape,)))
+        return self._new(lengths, dtype, range(len(lengths)))
+
+    def _empty_like(self, array: Array, dtype: Any = None) -> Array:
+        self._require_own("empty_like", array)
+        return self._new(array.shape, array.dtype if dtype is None else dtype, self._order_of(array))
+
+    _empty.__qualname__, _empty_like.__qualname__ = "OpStream.empty", "OpStream.empty_like"
+
+    def zeros(self, shape: Shape, dtype: Any) -> Array:
+        array = self.empty(shape, dtype)
+        self._zero(array._value)
+        return array
+
+    def dense(self, array: Array) -> Array:
+        """The array itself if it is dense in C order, and else such a copy."""
+        self._require_own("dense", array)
+        if self._is_dense(array):
+            return array
+        copy = self.empty(array.shape, array.dtype)
+        self._copy(copy._value, array._value)
+        return copy
+
+    def copy(self, destination: Array, source: Array) -> None:
+        """Queue a copy between arrays of one shape and dtype, with any strides."""
+        self._require_own("copy", source)
+        self._require_writable("copy", destination)
+        if destination.dtype != source.dtype or destination.shape != source.shape:
+            raise ArgumentError(f"{self._name}: copy needs one dtype and shape, but got {destination} and {source}")
+        self._copy(destination._value, source._value)
+
+    def fill(self, destination: Array, value: bool | int | float | complex) -> None:
+        """Queue setting every element to `value`."""
+        self._require_writable("fill", destination)
+        try:
+            if not self.dry:  # there the value may be symbolic
+                self._fill(destination._value, scalars.plain(value), scalars.encode(destination.dtype, value))
+        except Refusal as refusal:
+            raise refusal.as_error(f"{self._name}: fill") from None
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("an OpStream belongs to one call of an op, and cannot be pickled or copied")
+
+    def _lend(self, value: Any, *, is_writable: bool, is_new: bool = False) -> Array:
+        array = Array.__new__(Array)
+        array._stream, array._value, array._is_writable, array._is_new = self, value, is_writable, is_new
+        array.shape, array.strides, array.dtype = self._describe(value)
+        array.ndim, array.size = len(array.shape), math.prod(array.shape)
+        return array
+
+    def _close(self) -> None:
+        self._is_open, self._target, self._like = False, None, None
+
+    def _new(self, shape: Axes, dtype: Any, order: Sequence[int]) -> Array:
+        self._require_open("this stream")
+        return self._lend(self._allocate(shape, dtype_of(dtype), tuple(order)), is_writable=True, is_new=True)
+
+    def _require_own(self, action: str, array: object) -> None:
+        self._require_open("this stream")
+        if not isinstance(array, Array):
+            raise ArgumentError(f"{self._name}: {action} needs one of the op's Arrays, but got {show(array)}")
+        array._stream._require_open("an Array")
+        if array._stream is not self:
+            raise ArgumentError(f"{self._name}: {action} got an Array of another call, of {array._stream._name}")
+
+    def _require_writable(self, action: str, array: Array) -> None:
+        self._require_own(action, array)
+        if not array._is_writable:
+            raise ArgumentError(f"{self._name}: {action} would write an argument that is not in the op's mutates=[...]")
+
+    # What follows suits real memory. A library's subclass has the rest, and replaces what it must.
+
+    def _length(self, given: Any) -> int:
+        try:
+            if (length := operator.index(given)) >= 0:
+                return length
+        except TypeError:
+            pass
+        raise ArgumentError(f"{self._name}: a shape is integers that are not negative, but one is {show(given)}")
+
+    def _order_of(self, array: Array) -> Sequence[int]:
+        """Its axes from the outermost in memory, if it is dense in some order, and else in C order."""
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        return order if not self._is_dense(array) and _is_packed(array, order) else range(array.ndim)
+
+    def _is_dense(self, array: Array) -> bool:
+        return _is_packed(array, range(array.ndim))
+
+    def _describe(self, value: Any) -> tuple[Axes, Axes, DType]:
+        """The shape, the strides in elements, and the dtype."""
+        try:
+            array = self._read(value)
+            if any(stride % array.itemsize for stride in array.strides):
+                raise Refusal("strides that are whole elements", f"strides of {array.strides} bytes")
+        except Refusal as refusal:
+            raise refusal.as_error(self._name) from None
+        return array.shape, tuple(stride // array.itemsize for stride in array.strides), array.dtype
+
+    def _read(self, value: Any) -> ArrayRef:
+        return foreign.read(value, None)
+
+    def _rows(self, value: Any, rows: slice) -> Any:
+        return value[rows]
+
+    def _stream_ref(self) -> StreamRef:
+        target, device = self._target, self._device or 0
+        if isinstance(target, Library) and target.current_stream:
+            target = target.current_stream(device)
+        return stream_refs.resolve(target, lambda: device)
+
+    def _launch(self, kernel: Any, options: Mapping[str, object], arguments: Sequence[object]) -> None:
+        self._require_open("this stream")
+        if not self.dry:
+            kernel._submit(self._stream_ref(), options, arguments, self)
+
+    def _allocate(self, shape: Axes, dtype: DType, order: Axes) -> Any:
+        """A dense array whose axes lie in memory in that order, the outermost first."""
+        raise NotImplementedError
+
+    def _copy(self, destination: Any, source: Any) -> None:
+        raise NotImplementedError
+
+    def _fill(self, destination: Any, value: Any, element: bytes) -> None:
+        """`element` is the value's bytes."""
+        raise NotImplementedError
+
+    def _zero(self, destination: Any) -> None:
+        raise NotImplementedError
+
+
+def strides_in_order(shape: Axes, order: Sequence[int]) -> Axes:
+    """Those of a dense array whose axes lie in memory in that order."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)
+
+
+def _is_packed(array: Array, order: Sequence[int]) -> bool:
+    steps = zip(array.shape, array.strides, strides_in_order(array.shape, order), strict=True)
+    return array.size == 0 or all(length == 1 or stride == packed for length, stride, packed in steps)
