@@ -53,7 +53,9 @@ def test_no_name_leaves_the_output_folder(name, format_, tmp_path):
     folder = tmp_path / "one/two/out"
     files = export(path, format_, folder).files
     assert {each for each in tmp_path.rglob("*") if each.is_file()} == {path, *files}
-    assert len(set(files)) == {"cubin": len(PATHS), "fatbin": len(PATHS), "python": 5, "c": 2, "rust": 3}.get(format_, 1)
+    assert len(set(files)) == {"cubin": len(PATHS), "fatbin": len(PATHS), "python": 5, "c": 2, "rust": 3}.get(
+        format_, 1
+    )
     names = [str(each.relative_to(folder)) for each in files]
     names += unzipped(files[0].read_bytes()) if format_ == "wheel" else []
     assert all(re.fullmatch(r"(\w[\w.-]*/)*\w[\w.-]*", each, re.ASCII) for each in names)

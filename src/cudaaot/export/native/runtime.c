@@ -12,8 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#pragma GCC diagnostic ignored "-Woverlength-strings" /* the images: a list of numbers takes minutes to compile */
-#pragma GCC diagnostic ignored "-Wunused-function"    /* no contract needs them all */
+#pragma GCC diagnostic ignored "-Woverlength-strings"  /* the images: a list of numbers is far slower to compile */
+#pragma GCC diagnostic ignored "-Wunused-function"     /* no contract needs them all */
+#pragma GCC diagnostic ignored "-Wint-in-bool-context" /* in a contract, any number is a condition */
 
 typedef PACKAGE_status Status;
 
