@@ -19,7 +19,6 @@ import cudaaot
 from cudaaot.export.subset import open_subset
 from cudaaot.signature import is_aliasing
 
-
 _MAKERS = {}  # of the launches of kernels that need more than a value of each type, by the kernel's name
 
 

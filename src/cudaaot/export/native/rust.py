@@ -125,7 +125,8 @@ class _Export:
         odd_names = "clippy::disallowed_names, clippy::too_many_arguments, clippy::wrong_self_convention"
         parts = [
             f"// {MARK}\n",
-            "#[allow(unused_imports)]\npub use _kernels::*;\npub use _runtime::{Error, Launch, Status};\n",
+            "#[allow(unused_imports)]\npub use _kernels::*;",
+            "#[allow(unused_imports)]\npub use _runtime::{Error, Launch, Status};\n",
             _module("_kernels", f"dead_code, missing_docs, {styles}, {odd_names}", lines),
             _module("_tables", "unused", list(self._tables(starts))),
             _module("_runtime", "dead_code, non_snake_case, clippy::too_many_arguments", [runtime]),
