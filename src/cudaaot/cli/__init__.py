@@ -42,7 +42,28 @@ class _Commands(click.Group):
         ctx.exit(1)
 
 
+def _print_cmake_dir(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if not wanted or ctx.resilient_parsing:
+        return
+    from .cmake import cmake_dir
+
+    try:
+        click.echo(os.fsencode(cmake_dir()))
+    except (OSError, RuntimeError) as error:  # platformdirs raises the second for a user with no home folder
+        click.echo(printable(f"error: cannot write the CMake package: {error}; set XDG_DATA_HOME"), err=True)
+        ctx.exit(1)
+    ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="cudaaot")
+@click.option(
+    "--cmake-dir",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_cmake_dir,
+    help="Print the folder of the CMake package, for cudaaot_DIR, and exit.",
+)
 def main() -> None:
     """Compile CUDA kernels ahead of time into one package."""

@@ -48,10 +48,7 @@ def read_manifest(path: Path, targets: Sequence[Target] = ()) -> Project:
         if key in defaults.values:
             raise defaults.error(f"cannot have {key}, which belong to a module; move them to [{tables.title}.NAME]")
     defaults.allow(BUILD_KEYS)
-    name = package.get("name", str)
-    if name is None:
-        raise package.error('needs a name; add name = "demo" to it')
-    _check_name(package, name)
+    name = package_name(root)
     if not tables.values:
         raise tables.error(f'is missing; add a table like [{tables.title}.main] with sources = ["*.cu"]')
     if isinstance(tables.values.get("sources"), list | str):
@@ -66,6 +63,15 @@ def read_manifest(path: Path, targets: Sequence[Target] = ()) -> Project:
     return Project(
         path, path.parent, name, version, kept, skipped=skipped, searched=tuple(sorted(searched)), asked=tuple(targets)
     )
+
+
+def package_name(root: Table) -> str:
+    package = root.table("package")
+    name: str | None = package.get("name", str)
+    if name is None:
+        raise package.error('needs a name; add name = "demo" to it')
+    _check_name(package, name)
+    return name
 
 
 def read_module(
