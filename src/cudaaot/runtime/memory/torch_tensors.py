@@ -21,6 +21,7 @@ _C_FUNCTIONS = {
     "delete": "aoti_torch_delete_tensor_object",
     "is_neg": "_ZN2at6native6is_negERKNS_6TensorE",
 }
+_CURRENT_STREAM = "aoti_torch_get_current_cuda_stream"
 
 
 class TensorAlias(NamedTuple):
@@ -97,6 +98,7 @@ def c_functions() -> dict[str, int] | None:
     """Their addresses. If this PyTorch lacks one, its tensors are left to Python."""
     try:
         library = ctypes.CDLL(sys.modules["torch"]._C.__file__)  # a symbol is sought in its dependencies too
-        return {name: ctypes.cast(library[symbol], ctypes.c_void_p).value or 0 for name, symbol in _C_FUNCTIONS.items()}
+        symbols = _C_FUNCTIONS | ({"current_stream": _CURRENT_STREAM} if hasattr(library, _CURRENT_STREAM) else {})
+        return {name: ctypes.cast(library[symbol], ctypes.c_void_p).value or 0 for name, symbol in symbols.items()}
     except (AttributeError, OSError):
         return None

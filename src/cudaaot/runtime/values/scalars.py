@@ -37,7 +37,7 @@ PART_OF_COMPLEX = {"complex32": "float16", "complex64": "float32", "complex128":
 
 def plain(value: object) -> object:
     """A NumPy or ctypes scalar as the Python number that it holds, and anything else as it is."""
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):  # `int | float` would make an object at each call
         return value
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic) and not isinstance(value, numpy.void):

@@ -66,6 +66,7 @@ typedef struct { /* all null until `connect_torch`. An int is 0 for success */
     bool (*is_neg)(TorchTensor);
     int (*reinterpret)(TorchTensor, int64_t ndim, int64_t *sizes, int64_t *strides, int64_t offset, TorchTensor *made);
     int (*delete)(TorchTensor);
+    int (*current_stream)(int32_t device, void **stream); /* null in a build for the CPU */
 } Torch;
 
 typedef struct {

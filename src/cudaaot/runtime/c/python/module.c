@@ -72,10 +72,12 @@ static PyObject *connect_driver(PyObject *Py_UNUSED(module), PyObject *arguments
 }
 
 static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *keys[] = {"data_ptr", "storage_size", "storage_offset", "is_neg", "reinterpret", "delete", NULL};
-    Torch torch;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "kkkkkk", keys, &torch.data_ptr, &torch.storage_size,
-                                     &torch.storage_offset, &torch.is_neg, &torch.reinterpret, &torch.delete))
+    static char *keys[] = {"data_ptr", "storage_size", "storage_offset", "is_neg", "reinterpret", "delete",
+                           "current_stream", NULL};
+    Torch torch = {0};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "kkkkkk|k", keys, &torch.data_ptr, &torch.storage_size,
+                                     &torch.storage_offset, &torch.is_neg, &torch.reinterpret, &torch.delete,
+                                     &torch.current_stream))
         return NULL;
     state.torch = torch;
     Py_RETURN_NONE;

@@ -190,7 +190,10 @@ static bool for_current_stream(Call *call, PyObject *paths) {
     const DLPackExchangeAPI *api = exchange_api_of(call->library);
     void *handle;
     if (api && api->major == DLPACK_MAJOR && api->current_work_stream) {
-        if (api->current_work_stream(DLPACK_CUDA, call->device, &handle)) return false;
+        /* DLPack's function gives the same, after asking which accelerator there is. */
+        if (state.torch.current_stream ? state.torch.current_stream(call->device, &handle)
+                                       : api->current_work_stream(DLPACK_CUDA, call->device, &handle))
+            return false;
         call->stream.handle = handle ? (uintptr_t)handle : LEGACY_STREAM;
         return for_handle(call, paths);
     }
