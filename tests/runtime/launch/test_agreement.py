@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from cuda.bindings import driver as cuda
 from drawing import Draw, MapToMake, with_maps
 from paths import Tally
 from projects import ROOT
+from standin import producers
 from standin.producers import CuPyStream, DLPackArray, Tensor
 
 import cudaaot
@@ -188,6 +190,29 @@ def test_any_rules_for_arrays(driver, library, draw):
             integers = [maybe(draw, size) if name in axes or draw.fault() else size for name, size in sizes.items()]
             compare(tally, draw, kernel, [*arrays, *integers[:2], 1 << 63 if draw.fault() else integers[2]], {})
     tally.require(valid=EXAMPLES, refused=EXAMPLES // 2)
+
+
+def test_nothing_leaks(driver, library, stream, frameworks):
+    frameworks.update({("torch", 0): CuPyStream(), ("cupy", 0): CuPyStream()})
+
+    def blocks_after_launching():
+        draw, tally = Draw(0, stream), Tally(driver)
+        for name in ("deep", "tiled", "held", "first_tile") * 100:
+            kernel = library.kernel(name)
+            draw.begin(0.02)
+            arguments = [draw.value(param.type) for param in kernel._load(0).info.params]
+            compare(tally, draw, kernel, arguments, {"grid": 1, "block": 1})
+        del draw, arguments
+        for _ in range(3):  # a freed graph lets go of buffers, which are then freed in their turn
+            gc.collect()
+            stream.synchronize()
+        sys._clear_type_cache()  # it keeps up to 4,096 attribute names alive
+        return sys.getallocatedblocks(), driver.count("memory"), len(producers._aliases)
+
+    blocks_after_launching()
+    (blocks, *others), (later_blocks, *later_others) = blocks_after_launching(), blocks_after_launching()
+    assert later_blocks - blocks < 40
+    assert later_others == others
 
 
 class Int64(int):

@@ -217,3 +217,11 @@ def test_a_choice_is_a_kernel_that_pickles_and_closes(driver, library, rmsnorm, 
     library.close()
     with pytest.raises(cudaaot.ClosedError):
         rmsnorm(*arguments, stream=stream)
+
+
+def test_tuning_passes_over_a_variant_whose_contract_refuses(library, tensor, stream):
+    def bind(kernel):
+        return kernel.bind(tensor(2, 6), tensor(6), None, tensor(2, 6), ..., ..., 0)
+
+    best = cudaaot.tune(library.kernels("rmsnorm", T=np.float32), bind, stream=stream)
+    assert best.variant == {"T": "float", "VEC": "1"}

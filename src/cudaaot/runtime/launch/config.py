@@ -86,9 +86,9 @@ def check_block(kernel: LoadedKernel, block: object) -> Dimensions:
 
 
 def check_shared_bytes(kernel: LoadedKernel, shared_bytes: object) -> int:
-    size = scalars.checked(
-        f"{kernel.name}: shared_bytes", 0 if shared_bytes is None else shared_bytes, 0, (1 << 63) - 1
-    )
+    if shared_bytes is None:
+        return 0
+    size = scalars.checked(f"{kernel.name}: shared_bytes", shared_bytes, 0, (1 << 63) - 1)
     if size > kernel.max_shared_bytes:
         total = limits_of(kernel.device).shared_bytes_per_block
         raise ArgumentError(
