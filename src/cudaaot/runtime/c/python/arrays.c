@@ -230,6 +230,14 @@ static bool read_borrowed(Call *call, PyObject *value, bool with_axes, ArrayRef 
     return is_read;
 }
 
+/* Only the axes that it has. */
+static bool copy_array(ArrayRef *to, const ArrayRef *from) {
+    memcpy(to, from, offsetof(ArrayRef, shape));
+    for (int axis = 0; axis < from->ndim; axis++)
+        to->shape[axis] = from->shape[axis], to->strides[axis] = from->strides[axis];
+    return true;
+}
+
 bool read_array(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
     if (IS(value, View)) return read_view(call, FIELD(value, View, _parts), with_axes, array);
     if (call->op) return read_borrowed(call, value, with_axes, array);
@@ -237,5 +245,12 @@ bool read_array(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
     const DLPackExchangeAPI *api;
     PyObject *library = library_of(value, &api);
     if (!library || !suits_stream(call, library)) return false;
-    return api ? read_torch(call, api, value, with_axes, array) : read_dlpack(call, value, with_axes, array);
+    ReadArrays *read = with_axes && !call->owners ? call->read : NULL;
+    for (unsigned at = 0; read && at < read->count; at++)
+        if (read->values[at] == value) return copy_array(array, &read->arrays[at]);
+    if (!(api ? read_torch(call, api, value, with_axes, array) : read_dlpack(call, value, with_axes, array)))
+        return false;
+    if (!read || read->count == Py_ARRAY_LENGTH(read->values)) return true;
+    read->values[read->count] = Py_NewRef(value);
+    return copy_array(&read->arrays[read->count++], array);
 }

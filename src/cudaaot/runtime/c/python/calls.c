@@ -131,9 +131,12 @@ static bool launch_kernel(Call *call, PyObject *const *arguments, const Keywords
 }
 
 /* It goes on to the next only where Python would, so that both launch the same kernel. */
-static bool launch_first(Call *call, PyObject *const *arguments, Py_ssize_t count, const Keywords *keywords,
-                         Status *status) {
+__attribute__((noinline)) static bool launch_choice(Call *call, PyObject *const *arguments, Py_ssize_t count,
+                                                    const Keywords *keywords, Status *status) {
     PyObject *first = call->fast_path, *others = FIELD(first, FastPath, alternatives);
+    ReadArrays read;
+    read.count = 0;
+    call->read = &read;
     bool launched;
     for (Py_ssize_t next = 0;; next++) {
         call->is_refused = count != call->layout->count;
@@ -143,7 +146,9 @@ static bool launch_first(Call *call, PyObject *const *arguments, Py_ssize_t coun
         call->fast_path = PyTuple_GET_ITEM(others, next);
         call->layout = layout_of(call->fast_path);
     }
+    while (read.count) Py_DECREF(read.values[--read.count]);
     call->fast_path = first;
+    call->read = NULL;
     return launched;
 }
 
@@ -156,7 +161,9 @@ static bool try_launch(Launchable *self, Call *call, PyObject *const *arguments,
     if (PyDict_GET_SIZE(state.our_captures) && !(call->owners = PyList_New(0))) return false;
 
     const Layout *layout = call->layout;
-    if (!layout->is_bound) return launch_first(call, arguments, count, &keywords, status);
+    if (PyTuple_GET_SIZE(FIELD(call->fast_path, FastPath, alternatives)))
+        return launch_choice(call, arguments, count, &keywords, status);
+    if (!layout->is_bound) return count == layout->count && launch_kernel(call, arguments, &keywords, status);
     return !count && !call->op && PyTuple_GET_SIZE(given) == 1 &&
            are_unmoved(FIELD(call->fast_path, FastPath, aliases)) &&
            submit(call, &layout->bound_config, layout->bound_parameters, status);

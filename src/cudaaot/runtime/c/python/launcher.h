@@ -114,6 +114,12 @@ typedef struct {
     int64_t storage_bytes;
 } Owner;
 
+typedef struct { /* other libraries' arrays that a choice has read, which its next kernel need not read again */
+    unsigned count;
+    PyObject *values[8]; /* owned */
+    ArrayRef arrays[8];
+} ReadArrays;
+
 /* One launch in progress, or the making of one TensorMap. It lives on the stack, so threads share nothing. */
 typedef struct {
     PyObject *stream_object; /* null for a TensorMap, whose array is made ready for no stream */
@@ -129,6 +135,7 @@ typedef struct {
     unsigned resource_count, max_resources;
     PassedArray *arrays;
     Value *values;
+    ReadArrays *read; /* may be null */
     bool is_refused; /* Python is sure to refuse what C has declined, so a choice may go on to its next kernel */
 } Call;
 
