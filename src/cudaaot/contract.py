@@ -1,6 +1,6 @@
 """A contract: what one kernel needs of its arguments, and how it is launched. It is data, and holds no text to run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,8 +80,11 @@ class Source(NamedTuple):
     is_stride: bool
 
 
-def sources(contract: Contract) -> dict[str, Source]:
-    """Each name that a required array has alone as an axis or a stride, with the first such place."""
+def sources(contract: Contract, paths: Collection[str] = ()) -> dict[str, Source]:
+    """Each name that a required array has alone as an axis or a stride, with the first such place.
+
+    An optional array's strides also give those of the kernel's own `paths` that are left, and are 0 without it.
+    """
     found: dict[str, Source] = {}
     known = {*dict(contract.values), *LAUNCH_NAMES}
     for rule in contract.arrays:
@@ -89,6 +92,10 @@ def sources(contract: Contract) -> dict[str, Source]:
             for position, item in enumerate(items or ()):
                 if isinstance(item, str) and item not in known and not rule.optional:
                     found.setdefault(item, Source(rule, position, is_stride))
+    for rule in contract.arrays:
+        for position, item in enumerate(rule.strides or ()):
+            if isinstance(item, str) and item in paths:
+                found.setdefault(item, Source(rule, position, is_stride=True))
     return found
 
 

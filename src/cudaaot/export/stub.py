@@ -73,14 +73,14 @@ def stub(kernels: Mapping[str, Match]) -> tuple[str, list[str]]:
 def _inferred_fields(calls: Iterable[tuple[Sequence[Param], Contract]]) -> Iterator[tuple[str, str]]:
     """The fields that may be `...`, each after the name of its struct."""
     for params, contract in calls:
-        if paths := [name for name in sources(contract) if "." in name]:
-            types = dict(members(params))
-            for struct, _, field in (path.rpartition(".") for path in paths if path in types):
+        types = dict(members(params)) if contract.arrays else {}
+        for struct, _, field in (path.rpartition(".") for path in sources(contract, types) if "." in path):
+            if struct in types:
                 yield struct_name(types[struct]), field
 
 
 def _signature(params: Sequence[Param], contract: Contract, annotations: Annotations) -> _Signature:
-    rules, inferred = {rule.path: rule for rule in contract.arrays}, sources(contract)
+    rules, inferred = {rule.path: rule for rule in contract.arrays}, sources(contract, [param.name for param in params])
 
     def annotation(param: Param) -> str:
         if param.name in rules:

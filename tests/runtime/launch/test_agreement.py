@@ -181,15 +181,30 @@ def test_any_rules_for_arrays(driver, library, draw):
         y = ArrayRule("y", length=draw.choice([3, "n", Operation("*", ("m", "k"))]), optional=draw.random() < 0.5)
         y = dataclasses.replace(y, dtype=draw.choice([None, "float16"]), align=draw.choice([None, "k"]))
         z = ArrayRule("z", strides=(draw.choice(["k", 4]), 1), length=draw.choice([None, "m"]), written=False)
+        z = dataclasses.replace(z, optional=draw.random() < 0.5)
         put_under(kernel, Contract((first, y, z), grid=(1,), block=(1,)))
         for _ in range(3):
             draw.begin(0.08)
             shape = [length for at, name in enumerate(axes) for length in (sizes[name], 1)[: 1 + (at == starred)]]
             arrays = [draw.array("float32", shape), draw.array("float16", (2, 150))]
             arrays += [draw.array("float32", (4, 4), (sizes["k"] if z.strides[0] == "k" else 4, 1))]
-            integers = [maybe(draw, size) if name in axes or draw.fault() else size for name, size in sizes.items()]
+            arrays[2] = None if z.optional and draw.random() < 0.3 else arrays[2]
+            integers = [
+                maybe(draw, size) if name in (*axes, *z.strides) or draw.fault() else size
+                for name, size in sizes.items()
+            ]
             compare(tally, draw, kernel, [*arrays, *integers[:2], 1 << 63 if draw.fault() else integers[2]], {})
     tally.require(valid=EXAMPLES, refused=EXAMPLES // 2)
+
+
+def test_an_optional_array_gives_its_strides(driver, library, stream, frameworks):
+    kernel, z = library.kernel("arrays"), Tensor(4096, shape=(2, 4), strides=(12, 1))
+    put_under(kernel, Contract((ArrayRule("z", strides=("m", 1), optional=True),), grid=(1,), block=(1,)))
+    driver.expect([8, 8, 8, 4])
+    for launch in (kernel._launch, kernel):
+        launch(None, None, z, ..., 0, 0, stream=stream)
+        launch(None, None, None, ..., 0, 0, stream=stream)
+        assert [each.parameters[3][0] for each in driver.launches()] == [12, 0]
 
 
 def test_nothing_leaks(driver, library, stream, frameworks):

@@ -20,7 +20,7 @@ def is_compatible(
     types = dict(members([replace(param, name=str(at)) for at, param in enumerate(old_params)]))
     old_rules = {rule.path: rule for rule in old.arrays}
     old_sources, new_sources = sources(old), sources(new)
-    if any(name in types and name not in new_sources for name in old_sources):  # it can no longer be `...`
+    if types.keys() & (sources(old, types).keys() - sources(new, types).keys()):  # it can no longer be `...`
         return False
 
     # Each of the new sizes is whatever the old contract had on the axis that gives it.

@@ -90,7 +90,8 @@ class Checker:
             self._packed[member.param][place] = scalars.integer_bytes(number, member.type.size)
 
     def _given_by(self, source: Source) -> int:
-        array = self._passed.arrays[source.rule.path]
+        if not (array := self._passed.arrays.get(source.rule.path)):
+            return 0
         return (_strides(array) if source.is_stride else _lengths(source.rule, array))[source.item] or 0
 
     def _check_array(self, rule: ArrayRule, array: ArrayRef) -> None:

@@ -27,7 +27,7 @@ class Members:
     """A contract, with its names found in a signature."""
 
     def __init__(self, contract: Contract, params: Sequence[Param]) -> None:
-        self.contract, self.sources = contract, contracts.sources(contract)
+        self.contract = contract
         self.rules = {rule.path: rule for rule in contract.arrays}
         named = {name for expression in contract.expressions() for name in contracts.names_in(expression)}
         every = {
@@ -38,6 +38,7 @@ class Members:
         named -= {*dict(contract.values), *contracts.LAUNCH_NAMES}
         self.arrays = {path: every[path] for path in self.rules}
         self.integers = {path: member for path, member in every.items() if path in named}
+        self.sources = contracts.sources(contract, self.integers)
         paths = [path.split(".") for path in (*self.arrays, *self.integers)]
         self.structs = {".".join(parts[:end]) for parts in paths for end in range(1, len(parts))}
 

@@ -165,6 +165,7 @@ static bool has_rank(const ArrayRule *rule, const PassedArray *passed) {
 static int64_t from_source(Check *check, const Variable *variable) {
     const ArrayRef *array = &check->arrays[variable->rule].array;
     unsigned item = variable->item;
+    if (!check->arrays[variable->rule].is_present) return 0;
     if (!variable->is_stride) return length_at(check, &check->contract->rules[variable->rule], array, item);
     if (is_stepped(array, item)) return array->strides[item];
     return product(check, array->shape + item + 1, array->ndim - item - 1);
