@@ -3,6 +3,8 @@
 
 #include <structmember.h>
 
+#include "../xla/handler.h"
+
 State state;
 Names names;
 
@@ -81,6 +83,24 @@ static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments,
         return NULL;
     state.torch = torch;
     Py_RETURN_NONE;
+}
+
+#define FIND_FOR_CORE(name, version) if (!find_function(address_of, #name, version, &xla_driver.core.name)) return NULL;
+#define FIND_FOR_XLA(name, version) if (!find_function(address_of, #name, version, &xla_driver.name)) return NULL;
+
+static PyObject *connect_xla(PyObject *Py_UNUSED(module), PyObject *address_of) {
+    DRIVER_FUNCTIONS(FIND_FOR_CORE)
+    XLA_DRIVER_FUNCTIONS(FIND_FOR_XLA)
+    return PyLong_FromVoidPtr(handle_xla_call);
+}
+
+static PyObject *add_kernel_for_xla(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const Digest *digest;
+    Py_ssize_t size;
+    void *context, *function;
+    if (!PyArg_ParseTuple(arguments, "y#kk", &digest, &size, &context, &function)) return NULL;
+    if (size != sizeof *digest) return PyErr_Format(PyExc_ValueError, "a digest has %zu bytes", sizeof *digest);
+    return add_xla_kernel(digest, context, function) ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static PyObject *check_aliases(PyObject *Py_UNUSED(module), PyObject *aliases) {
@@ -163,6 +183,8 @@ PyMODINIT_FUNC PyInit__launcher(void) {
         {"connect", (PyCFunction)(void (*)(void))connect_driver, METH_VARARGS | METH_KEYWORDS, NULL},
         {"connect_torch", (PyCFunction)(void (*)(void))connect_torch, METH_VARARGS | METH_KEYWORDS, NULL},
         {"connect_ops", connect_ops, METH_VARARGS, NULL},
+        {"connect_xla", connect_xla, METH_O, NULL},
+        {"add_xla_kernel", add_kernel_for_xla, METH_VARARGS, NULL},
         {"are_unmoved", check_aliases, METH_O, NULL},
         {"disconnect", disconnect_driver, METH_NOARGS, NULL},
         {"make_layout", (PyCFunction)(void (*)(void))make_layout, METH_VARARGS | METH_KEYWORDS, NULL},
