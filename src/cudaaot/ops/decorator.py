@@ -1,6 +1,8 @@
 """`cudaaot.op`: the function that users call, and handing each call to the library of its arrays."""
 
 import inspect
+import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from importlib import import_module
@@ -10,8 +12,9 @@ from cudaaot.errors import ArgumentError
 from cudaaot.runtime.memory import foreign
 from cudaaot.runtime.memory.buffers import Buffer
 from cudaaot.runtime.values.refusals import show
-from . import eager
+from . import eager, registration
 from .definition import Definition
+from .functions import function_with
 from .schema import Schema, schema_of
 from .streams import Array
 
@@ -19,6 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MODULES = {"PyTorch": "pytorch", "JAX": "jax", "CuPy": "cupy", "cudaaot's Buffers": "buffers"}
 _WITHIN = "an op's Arrays"
+_NAME = re.compile(r"[A-Za-z_]\w*::[A-Za-z_]\w*", re.ASCII)
 
 
 class Op(Protocol):
@@ -54,32 +58,39 @@ def op(
         raise ArgumentError(
             f'{function.__name__}: mutates needs a list of names such as ["x"], but got {show(mutates)}'
         )
+    if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+        needs = 'two ASCII identifiers, as in "library::op"'
+        raise ArgumentError(f"{function.__name__}: name needs {needs}, but got {show(name)}")
     definition = Definition(function, schema_of(function, list(mutates)), name)
-    wrapper = _function_for(definition.schema, eager.in_c(definition, partial(_call, definition), is_guarded=True))
+    in_python = partial(_call, definition)
+    front = eager.in_c(definition, in_python, is_guarded=True)
+    names = {"__call__": front, "__in_python__": in_python, "__is_traced__": bool}  # `bool()` is False
+    wrapper = _function_for(definition.schema, names)
     update_wrapper(wrapper, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
     del wrapper.__wrapped__
 
     def gradient(backward: F, /) -> F:
         definition.set_gradient(backward)
+        if pytorch := sys.modules.get(f"{__package__}.pytorch.operators"):
+            pytorch.refresh_gradient(definition)
         return backward
 
     wrapper.gradient = gradient
+    registration.add(definition, front, names)
     return wrapper  # type: ignore[no-any-return]
 
 
-def _function_for(schema: Schema, call: Callable[..., Any]) -> Any:
-    """One with the op's own parameters. Dynamo needs it to be Python, with a code object of its own for each op."""
+def _function_for(schema: Schema, names: dict[str, Any]) -> Any:
+    """Dynamo needs it to be Python, with a code object of its own for each op. `pytorch.register` completes `names`."""
     declared = [inspect.Parameter(each.name, each.passing, default=each.default) for each in schema.parameters]
-    declared.append(inspect.Parameter("stream", inspect.Parameter.KEYWORD_ONLY, default=None))
-    bare = inspect.Signature([each.replace(default=each.empty) for each in declared])  # whose names are identifiers
-    names: dict[str, Any] = {"__call__": call}
-    text = f"def op{bare}:\n    return __call__({', '.join(bare.parameters)})\n"
-    exec(compile(text, f"<the op {schema.name}>", "exec"), names)
-    function = names["op"]
-    defaults = [each for each in declared if each.default is not each.empty]
-    function.__defaults__ = tuple(each.default for each in defaults if each.kind is not each.KEYWORD_ONLY)
-    function.__kwdefaults__ = {each.name: each.default for each in defaults if each.kind is each.KEYWORD_ONLY}
-    return function
+    values = ", ".join(each.name for each in schema.parameters)
+    arrays = ", ".join(each.name for each in schema.parameters if each.kind is Array)
+    lines = [
+        f"if __is_traced__() and __are_tensors__(stream, {arrays}): return __dispatch__({values})",
+        f"return __call__({values}, stream)",
+    ]
+    stream = inspect.Parameter("stream", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return function_with([*declared, stream], lines, names, schema.name)
 
 
 def _call(definition: Definition, *given: Any) -> Any:
@@ -91,6 +102,8 @@ def _call(definition: Definition, *given: Any) -> Any:
         if stream not in (None, own):
             raise ArgumentError(f"{name}: inside another op it runs on that op's stream, but got {show(stream)}")
         return definition.run_within(own, values if own.dry else definition.checked(values))
+    if library == "PyTorch":
+        registration.require(definition)
     module = import_module(f".{_MODULES[library]}", __package__)
     if _MODULES[library] == "buffers":
         return module.call(definition, values, stream)
@@ -116,7 +129,7 @@ def _library_for(schema: Schema, values: Sequence[object]) -> str:
 def _library_of(value: object) -> str | None:
     if isinstance(value, Array | Buffer):
         return _WITHIN if isinstance(value, Array) else "cudaaot's Buffers"
-    if foreign.is_a(value, "torch", "Tensor"):
+    if foreign.is_a(value, "torch", "Tensor") or foreign.is_a(value, "torch.fx", "Proxy"):
         return "PyTorch"
     if foreign.is_a(value, "cupy", "ndarray"):
         return "CuPy"

@@ -91,9 +91,16 @@ class Definition:
 
     def gradients(self, saved: Mapping[str, Any], needed: Sequence[str]) -> dict[str, Any]:
         """The gradient for each needed argument, or None for zero. `saved` has a value for each of `gradient_names`."""
+        given = self.all_gradients(saved)
+        if missing := [key for key in needed if key not in given]:
+            raise StateError(self.why_no_gradient(missing[0]))
+        return {key: given[key] for key in needed}
+
+    def all_gradients(self, saved: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What the gradient returns, whichever keys that has."""
         name = self.schema.name
         if self.gradient is None:
-            raise StateError(f"{name} has no gradient; define one with @{name}.gradient")
+            raise StateError(self.why_no_gradient(""))
         given = self.gradient(**{key: saved[key] for key in self.gradient_names})
         arrays = [parameter.name for parameter in self.schema.parameters if parameter.kind is Array]
         if not isinstance(given, Mapping) or any(key not in arrays for key in given):
@@ -101,9 +108,13 @@ class Definition:
             raise ArgumentError(
                 f"{name}: its gradient must return a dict with keys of {', '.join(arrays)}, but got {got}"
             )
-        if missing := [key for key in needed if key not in given]:
-            raise StateError(f"{name}: its gradient has no key {missing[0]!r}, which is needed; give None for zero")
-        return {key: given[key] for key in needed}
+        return given
+
+    def why_no_gradient(self, key: str) -> str:
+        name = self.schema.name
+        if self.gradient is None:
+            return f"{name} has no gradient; define one with @{name}.gradient"
+        return f"{name}: its gradient has no key {key!r}, which is needed; give None for zero"
 
     def _call_body(self, stream: OpStream, lent: Sequence[Any]) -> Any:
         keywords = self.schema.keywords

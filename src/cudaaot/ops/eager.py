@@ -21,6 +21,7 @@ class Framework(NamedTuple):
     dtypes: dict[str, tuple[DType, Any]]  # by plain name: ours and the library's
     current_device: Callable[[], int] | None = None  # where `empty` allocates, if not beside `like`
     guards: tuple[Callable[[], object], ...] = ()  # while one is true, a call must go through the library's own ways
+    forward_ad: Any = None  # PyTorch's module. So must a call while its `_current_level` is not -1
     is_grad_enabled: Callable[[], bool] | None = None  # for arrays that have `requires_grad`
     mark_mutated: Callable[[tuple[Any, ...]], object] | None = None
 

@@ -58,7 +58,7 @@ class Array(Borrowed):
 class OpStream(Lender):
     """The stream of one call of an op. Launch on it, and allocate from it: the memory is the caller's library's."""
 
-    __slots__ = ("_framework", "_like")  # only C reads these two
+    __slots__ = ("_framework", "_like")  # `_like` is the first argument and its dtype, for allocating beside it
 
     if TYPE_CHECKING:  # the base class does these, in C where it can
 
@@ -154,8 +154,10 @@ class OpStream(Lender):
 
     def _order_of(self, array: Array) -> Sequence[int]:
         """Its axes from the outermost in memory, if it is dense in some order, and else in C order."""
+        if self._is_dense(array):
+            return range(array.ndim)
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-        return order if not self._is_dense(array) and _is_packed(array, order) else range(array.ndim)
+        return order if _is_packed(array, order) else range(array.ndim)
 
     def _is_dense(self, array: Array) -> bool:
         return _is_packed(array, range(array.ndim))

@@ -10,12 +10,12 @@ enum { MAX_PARAMETERS = 64 };
     X(Array, ndim) X(Array, size) X(Array, dtype) X(OpStream, _name) X(OpStream, _device) X(OpStream, _is_open) \
     X(OpStream, _target) X(OpStream, _framework) X(OpStream, _like) X(Framework, stream_type) X(Framework, library) \
     X(Framework, empty) X(Framework, dtypes) X(Framework, current_device) X(Framework, guards) \
-    X(Framework, is_grad_enabled) X(Framework, mark_mutated)
+    X(Framework, forward_ad) X(Framework, is_grad_enabled) X(Framework, mark_mutated)
 
 static struct {
     OP_FIELDS(DECLARE_OFFSET)
     PyTypeObject *array_type;
-    PyObject *frameworks, *dtype_keyword;
+    PyObject *frameworks, *dtype_keyword, *current_level;
 } ops;
 
 #define OP_FIELD(object, type, name) (*(PyObject **)((char *)(object) + ops.type##_##name))
@@ -27,6 +27,7 @@ PyObject *connect_ops(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     Py_INCREF(arguments); /* never freed, so they live as long as the process */
     OP_FIELDS(FIND_OP_FIELD)
+    if (!(ops.current_level = PyUnicode_InternFromString("_current_level"))) return NULL;
     return (ops.dtype_keyword = PyTuple_Pack(1, names.dtype)) ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -81,7 +82,7 @@ static PyObject *allocate(PyObject *stream, PyObject *given, PyObject *dtype) {
     PyObject *like = OP_FIELD(stream, OpStream, _like), *framework = OP_FIELD(stream, OpStream, _framework);
     ArrayRef array;
     array.writable = true;
-    if (!like || like == Py_None || !read_shape(given, &array)) {
+    if (!framework || like == Py_None || !read_shape(given, &array)) {
         PyErr_Clear();
         return NULL;
     }
@@ -130,7 +131,7 @@ static bool is_in_c_order(PyObject *array) {
 static PyObject *empty_like(PyObject *stream, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     PyObject *array = !keywords && (count == 1 || count == 2) ? arguments[0] : NULL, *made = NULL;
     if (array && Py_IS_TYPE(array, ops.array_type) && OP_FIELD(array, Array, _stream) == stream &&
-        OP_FIELD(stream, OpStream, _like) && OP_FIELD(array, Array, dtype) && is_in_c_order(array))
+        OP_FIELD(stream, OpStream, _framework) && OP_FIELD(array, Array, dtype) && is_in_c_order(array))
         made = allocate(stream, OP_FIELD(array, Array, shape),
                         count == 2 ? arguments[1] : OP_FIELD(array, Array, dtype));
     return or_in_python(made, stream, names._empty_like, arguments, count, keywords);
@@ -175,6 +176,17 @@ static bool is_false(PyObject *result) {
     return is;
 }
 
+static bool passes_guards(PyObject *framework) {
+    PyObject *guards = OP_FIELD(framework, Framework, guards), *forward_ad = OP_FIELD(framework, Framework, forward_ad);
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(guards); at++)
+        if (!is_false(PyObject_CallNoArgs(PyTuple_GET_ITEM(guards, at)))) return false;
+    if (forward_ad == Py_None) return true;
+    PyObject *level = PyObject_GetAttr(forward_ad, ops.current_level);
+    bool is_off = level && PyLong_AsLong(level) == -1 && !PyErr_Occurred();
+    Py_XDECREF(level);
+    return is_off;
+}
+
 static bool begin_stream(const Eager *op, OpCall *call, PyObject *like, PyObject *dtype) {
     PyObject *framework = call->framework, *current_device = OP_FIELD(framework, Framework, current_device);
     if (current_device != Py_None) {
@@ -204,9 +216,7 @@ static PyObject *lend_argument(const Eager *op, OpCall *call, PyObject *value, b
     if (!framework) return NULL;
     if (!call->framework) {
         call->framework = framework;
-        PyObject *guards = OP_FIELD(framework, Framework, guards);
-        for (Py_ssize_t at = 0; op->is_guarded && at < PyTuple_GET_SIZE(guards); at++)
-            if (!is_false(PyObject_CallNoArgs(PyTuple_GET_ITEM(guards, at)))) return NULL;
+        if (op->is_guarded && !passes_guards(framework)) return NULL;
     }
     Call reading = {.device = call->device};
     ArrayRef array;
