@@ -6,7 +6,10 @@ No kernel runs, but fills and copies do. So an op here that only copies has a gr
 import gc
 import re
 import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,6 +132,20 @@ def test_scalars_are_static_and_kept_apart(launches, rmsnorm):
     assert jax.jit(rmsnorm, static_argnames="eps")(x, x, eps=0.0).shape == (1, 8)
     with pytest.raises(cudaaot.ArgumentError, match=r"eps is a scalar, .* static_argnames"):
         jax.jit(rmsnorm)(x, x, eps=0.0)
+
+
+def test_eager_calls_keep_only_the_latest_executables(first, monkeypatch):
+    from cudaaot.ops.jax import MAX_COMPILED, _jitted
+
+    assert _jitted.cache_info().maxsize == MAX_COMPILED
+    monkeypatch.setattr("cudaaot.ops.jax._jitted", lru_cache(2)(_jitted.__wrapped__))
+    x, counts = jnp.ones(2), []
+    for scales in (range(3), range(3, 7)):
+        for scale in scales:
+            first(x, scale=scale)
+        gc.collect()
+        counts.append(len(x.device.client.live_executables()))
+    assert counts[0] == counts[1]
 
 
 def test_only_arrays_are_patched_however_deep_they_are(xla, launches, library):
@@ -489,6 +506,13 @@ def test_another_process_uses_the_cached_executable_on_any_like_device(run_scrip
         print("cache_hits" in events, launch.device, launch.parameters == [address])
     """
     assert [run_script(script).split() for _ in range(2)] == [["False", "1", "True"], ["True", "1", "True"]]
+
+
+def test_the_handler_builds_with_no_python_and_no_jaxlib(tmp_path):
+    folder = Path(cudaaot.__file__).parent / "runtime/c"
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic", "-shared", "-fPIC", "-Wl,--no-undefined"]
+    sources = [folder / "xla/handler.c", folder / "core/launch.c"]
+    assert subprocess.run(["gcc", *flags, *sources, "-o", tmp_path / "handler.so"]).returncode == 0
 
 
 def test_no_gpu_and_no_extension_are_clear_errors(run_script):

@@ -42,11 +42,11 @@ def digest_of(kernel: Kernel, loaded: LoadedKernel, devices: Sequence[int]) -> b
 
     A trace does not know where it will run, and the handler cannot load. The digest is the same in another process.
     """
-    with _lock, kernel._images.lock:
+    with _lock:
         if (loaded.handle, loaded.device) not in _digests:
-            kernel._images.file  # noqa: B018, it raises if another thread has closed the package
-            if isinstance(kernel, Choice):
-                kernel = next(each for each in kernel._kernels if each._loaded.get(loaded.device) is loaded)
+            if isinstance(kernel, Choice):  # it has none only if its package has since been closed, and `_add` says so
+                chosen = (each for each in kernel._kernels if each._loaded.get(loaded.device) is loaded)
+                kernel = next(chosen, kernel._kernels[0])
             _add(kernel, loaded, [device for device in devices if _kind(device) == _kind(loaded.device)])
         return _digests[loaded.handle, loaded.device]
 

@@ -59,8 +59,8 @@ static bool succeeded(Execution *run, Status status) {
 
 static bool resolve(Execution *run, const Place *place, uint64_t *address) {
     const FfiBuffers *args = &run->frame->args, *rets = &run->frame->rets;
-    uint64_t count = args->size;
-    const FfiBuffer *buffer = place->buffer < count ? args->buffers[place->buffer] : rets->buffers[place->buffer - count];
+    int64_t index = place->buffer;
+    const FfiBuffer *buffer = index < args->size ? args->buffers[index] : rets->buffers[index - args->size];
     *address = (uintptr_t)buffer->data + place->offset;
     if (*address % place->align == 0) return true;
     return fail(run, FFI_INVALID_ARGUMENT, "it needs data aligned to %zu bytes, but got an array at %#zx; pass a copy",
@@ -70,10 +70,15 @@ static bool resolve(Execution *run, const Place *place, uint64_t *address) {
 static bool apply(Execution *run, const Patch *patch, char *data) {
     uint64_t address;
     if (!resolve(run, &patch->place, &address)) return false;
-    if (!patch->is_map) return memcpy(data + patch->at, &address, sizeof address);
+    if (!patch->is_map) {
+        memcpy(data + patch->at, &address, sizeof address);
+        return true;
+    }
     CUtensorMap map; /* the driver needs it aligned */
     memcpy(&map, data + patch->at, sizeof map);
-    return CALL(run, xla_driver, cuTensorMapReplaceAddress, &map, address) && memcpy(data + patch->at, &map, sizeof map);
+    if (!CALL(run, xla_driver, cuTensorMapReplaceAddress, &map, address)) return false;
+    memcpy(data + patch->at, &map, sizeof map);
+    return true;
 }
 
 /* Each of these three gives the end of its step, or null after an error. */
@@ -83,7 +88,8 @@ static const uint64_t *run_launch(Execution *run, const LaunchStep *step) {
     if (!kernel) {
         fail(run, FFI_NOT_FOUND,
              "this process has not traced it with these kernels for this kind of GPU. Before running an executable "
-             "from elsewhere, trace the op, as jax.eval_shape does. If the GPUs differ, trace under jax.default_device");
+             "from elsewhere, trace the op, as jax.eval_shape does. If this machine's GPUs differ, trace it under "
+             "jax.default_device");
         return NULL;
     }
     const Patch *patches = (const Patch *)(step + 1);
@@ -119,7 +125,9 @@ static const uint64_t *run_copy(Execution *run, const CopyStep *step) {
 static void run_steps(Execution *run, const uint64_t *next, const uint64_t *end) {
     while (next && next < end) {
         const void *step = next + 1;
-        next = *next == STEP_LAUNCH ? run_launch(run, step) : *next == STEP_FILL ? run_fill(run, step) : run_copy(run, step);
+        if (*next == STEP_LAUNCH) next = run_launch(run, step);
+        else if (*next == STEP_FILL) next = run_fill(run, step);
+        else next = run_copy(run, step);
     }
 }
 
@@ -156,8 +164,8 @@ FfiError *handle_xla_call(FfiCallFrame *frame) {
     Execution run = {.frame = frame, .op = {"an op", 5}};
     const FfiArray *program = NULL;
     void *current;
-    if (!read_attributes(&run, &program) || !find_stream(&run) || !CALL(&run, xla_driver.core, cuCtxGetCurrent, &current))
-        return run.error;
+    if (!read_attributes(&run, &program) || !find_stream(&run)) return run.error;
+    if (!CALL(&run, xla_driver.core, cuCtxGetCurrent, &current)) return run.error;
     bool pushes = current != run.context;
     if (pushes && !CALL(&run, xla_driver.core, cuCtxPushCurrent, run.context)) return run.error;
     const uint64_t *words = program->data;
