@@ -11,8 +11,9 @@ int saxpy(void *stream, float *x, float *y, int n, int count) {
 
 int rmsnorm(void *stream, float *x, float *y, int n, int count) {
     int status = 0;
+    native_launch launch = {.stream = stream};
     while (count-- && !status)
-        status = native_rmsnorm(&(native_launch){.stream = stream}, x, 4 * n, x, n, x, n, y, 4 * n, n, n, 1e-6f, 4);
+        status = native_rmsnorm_float_4(&launch, x, 4 * n, x, n, x, n, y, 4 * n, n, n, 1e-6f, 4);
     return status;
 }
 
@@ -26,7 +27,7 @@ int bare_saxpy(Launch *launch, void *kernel, void *stream, float *x, float *y, i
 
 int bare_rmsnorm(Launch *launch, void *kernel, void *stream, float *x, float *y, int n, int count) {
     float eps = 1e-6f;
-    int status = 0, shared_bytes = native_rmsnorm_SMEM + 4 * n;
+    int status = 0, shared_bytes = native_rmsnorm_float_4_SMEM + 4 * n;
     void *parameters[] = {&x, &x, &x, &y, &n, &n, &eps};
     while (count-- && !status) status = launch(kernel, 4, 1, 1, n / 4, 1, 1, shared_bytes, stream, parameters, 0);
     return status;

@@ -11,5 +11,6 @@ unsafe extern "C" fn saxpy(stream: *mut c_void, x: *mut f32, y: *mut f32, n: i32
 #[no_mangle]
 unsafe extern "C" fn rmsnorm(stream: *mut c_void, x: *mut f32, y: *mut f32, n: i32, count: i32) -> i32 {
     let (launch, d) = (Launch { stream, ..Default::default() }, n as usize);
-    (0..count).try_for_each(|_| native::rmsnorm(&launch, x, 4 * d, x, d, x, d, y, 4 * d, n, n, 1e-6, 4)).is_err().into()
+    let once = |_| native::rmsnorm_float_4(&launch, x, 4 * d, x, d, x, d, y, 4 * d, n, n, 1e-6, 4);
+    (0..count).try_for_each(once).is_err().into()
 }

@@ -190,6 +190,8 @@ def test_the_crates_are_clean_under_clippy(paths, folder):
 
 def test_the_cases_are_both_accepted_and_refused(cases, in_python):
     outcomes = {}
+    text = str([report.named("cuLaunchKernel", "image") for report in in_python[DRIVERS[0]]])
+    assert all(seen in text for seen in ("'image'", "cluster=", "cooperative=", "dependent=", "ffffdfff", "ffffffff"))
     for case, report in zip(cases, in_python[DRIVERS[0]], strict=True):
         outcomes.setdefault(re.sub(r"\d+$|_(float|half)_$", "", case.function.rstrip("14")), Counter())[
             report.status

@@ -14,7 +14,7 @@ int main(void) {
     float *on_x = upload(x, sizeof x), *on_y = upload(y, sizeof y), *on_total = upload(&total, 4);
     int *on_keys = upload(keys, sizeof keys);
 
-    LAUNCH(examples, saxpy(&(examples_launch){.stream = stream}, 2, on_x, N, on_y, N, N));
+    for (int i = 0; i < 2; i++) LAUNCH(examples, saxpy(&(examples_launch){.stream = stream}, 1, on_x, N, on_y, N, N));
     LAUNCH(examples, scale(NULL, on_y, N, 0.5f, N));
     copy(y, on_y, sizeof y);
     for (int i = 0; i < N; i++) is_right &= y[i] == (2 * x[i] + i % 5) / 2;

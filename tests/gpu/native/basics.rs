@@ -14,7 +14,9 @@ fn main() -> Result<(), Error> {
         let (on_x, on_y, on_total, on_keys) = (gpu.upload(&x), gpu.upload(&y), gpu.upload(&[0.0]), gpu.upload(&keys));
         let launch = Launch { stream: gpu.stream, ..Default::default() };
 
-        examples::saxpy(&launch, 2.0, on_x, N, on_y, N, N as i32)?;
+        for _ in 0..2 {
+            examples::saxpy(&launch, 1.0, on_x, N, on_y, N, N as i32)?;
+        }
         examples::scale(&Launch::default(), on_y, N, 0.5, N as u32)?;
         let expected: Vec<f32> = x.iter().zip(&y).map(|(x, y)| (2.0 * x + y) / 2.0).collect();
         report("saxpy on a stream, then scale on the default one, with no context", gpu.download(on_y, N) == expected);

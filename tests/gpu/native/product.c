@@ -43,7 +43,7 @@ int main(void) {
     }
     start();
     gemm_bfloat16 *on_a = upload(a, sizeof a), *on_b = upload(b, sizeof b), *on_c;
-    CHECK(gemm_M_64_N_64_T_bfloat16);
-    CHECK(gemm_M_128_N_256_T_bfloat16);
+    CHECK(hopper_gemm_cutlass_bfloat16_t_64_64_Scale);
+    CHECK(hopper_gemm_cutlass_bfloat16_t_128_256_Scale);
     return failures;
 }

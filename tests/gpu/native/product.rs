@@ -27,11 +27,12 @@ fn main() -> Result<(), gemm::Error> {
     let sum = |i, j| (0..K).map(|k| element(i, k) * element(j + 1, k)).sum::<f32>();
     let expected = matrix(M, N + PAD, |i, j| if j < N { 0.5 * sum(i, j) } else { UNTOUCHED });
     let (pitch, c_pitch, scale) = ((K + PAD).into(), (N + PAD).into(), Scale { alpha: 0.5 });
-    let kernels = [gemm::gemm_M_64_N_64_T_bfloat16, gemm::gemm_M_128_N_256_T_bfloat16];
+    let small = gemm::hopper_gemm_cutlass_bfloat16_t_64_64_Scale;
+    let kernels = [small, gemm::hopper_gemm_cutlass_bfloat16_t_128_256_Scale];
     unsafe {
         let gpu = Gpu::start();
         let (launch, on_a, on_b) = (Launch { stream: gpu.stream, ..Default::default() }, gpu.upload(&a), gpu.upload(&b));
-        for (name, kernel) in ["gemm_M_64_N_64_T_bfloat16", "gemm_M_128_N_256_T_bfloat16"].into_iter().zip(kernels) {
+        for (name, kernel) in ["tiles of 64 by 64", "tiles of 128 by 256"].into_iter().zip(kernels) {
             let on_c = gpu.upload(&c);
             kernel(&launch, on_a, a.len(), on_b, b.len(), on_c, c.len(), M, N, K, scale, pitch, pitch, c_pitch)?;
             let found = gpu.download(on_c, c.len()).into_iter().map(|each| f32::from_bits(u32::from(each.bits) << 16));

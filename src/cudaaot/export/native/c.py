@@ -208,28 +208,30 @@ class _Export:
         checks: dict[str, int] = {}
         tables = []
         for number, (launcher, function) in enumerate(zip(library.launchers, self._functions, strict=True)):
-            tables.append(f"\nstatic const Entry entries{number}[] = {{")
-            for entry in launcher.entries:
-                body = [
-                    f"__attribute__((unused)) int64_t v[{entry.program.values}] = {{0}};",
-                    *_SYNTAX.lines(entry.program.steps),
-                ]
-                check = checks.setdefault("".join(f"    {line}\n" for line in body), len(checks))
-                shapes = f"{_braced(entry.required_block)}, {_braced(entry.required_cluster)}"
-                flag = str(entry.blocks_are_clusters).lower()
-                tables.append(
-                    f"    {{&images[{entry.image}], {_string(entry.symbol)}, {shapes}, {flag}, check{check}}},"
-                )
-            labels = f"{_string(launcher.label)}, {_string(launcher.targets)}"
-            tables += [
-                "};",
-                f"static Kernel kernel{number} = {{{labels}, entries{number}, {len(launcher.entries)}, 0}};",
-            ]
-            tables += self._function(launcher, function, number)
+            tables += ["", *self._kernel(launcher, number, checks), *self._function(launcher, function, number)]
         for body_text, check in checks.items():
             yield f"\nstatic Status check{check}(Call *c) {{\n{body_text}    return {self._package}_ok;\n}}\n".encode()
         yield from self._images()
         yield "".join(f"{line}\n" for line in tables).encode()
+
+    def _kernel(self, launcher: Launcher, number: int, checks: dict[str, int]) -> Iterator[str]:
+        """`checks` gathers the bodies of the functions that it names, each with its number."""
+        rows = []
+        for at, entry in enumerate(launcher.entries):
+            program, constants = entry.program, f"constants{number}x{at}" if entry.program.constants else "0"
+            body = [f"__attribute__((unused)) int64_t v[{program.values}] = {{0}};", *_SYNTAX.lines(program.steps)]
+            check = checks.setdefault("".join(f"    {line}\n" for line in body), len(checks))
+            if program.constants:
+                yield f"static const int64_t {constants}[] = {_braced(program.constants)};"
+            shapes = (
+                f"{_braced(entry.required_block)}, {_braced(entry.required_cluster)}, {entry.blocks_are_clusters:d}"
+            )
+            rows.append(
+                f"    {{&images[{entry.image}], {_string(entry.symbol)}, {shapes}, check{check}, {constants}}},"
+            )
+        yield from (f"static const Entry entries{number}[] = {{", *rows, "};")
+        labels = f"{_string(launcher.label)}, {_string(launcher.targets)}"
+        yield f"static Kernel kernel{number} = {{{labels}, entries{number}, {len(rows)}, 0}};"
 
     def _images(self) -> Iterator[bytes]:
         numbers = {sha256: number for number, sha256 in enumerate(self._library.contents)}

@@ -37,12 +37,12 @@ class Writer:
         self._steps: list[Step] = []
         self._values = 0
         self._settled: set[str] = set()
-        self.names: dict[str, int | Value] = dict(contract.values)
+        self.names = {name: self.keep(apply("constant", at)) for at, (name, _) in enumerate(contract.values)}
         self.unsigned: set[str] = set()  # names whose value may be beyond a signed one
         self.addresses: dict[str, Value] = {}  # by the array's path
 
     def program(self) -> Program:
-        return Program(max(1, self._values), self._steps)
+        return Program(max(1, self._values), [value for _, value in self._contract.values], self._steps)
 
     def keep(self, term: Term, undefined: str = "") -> Value:
         """In the next slot."""
@@ -100,12 +100,20 @@ class Writer:
         self._settled.add(keyword)
         rule = getattr(self._contract, keyword)
         if rule is None:
-            return self.do("take", KEYWORDS.index(keyword))
+            return self._take(1 << KEYWORDS.index(keyword))
         is_shape = keyword in KEYWORDS[:3]
         expressions = rule if is_shape else (rule,)
         values = [self.value(each) for each in expressions]
         says = f"; its contract has {keyword} = {equation(expressions, values)}{self.describe(expressions, ', with ')}"
         self.do("settle", KEYWORDS.index(keyword), *[*values, *[int(is_shape)] * 2][:3], message=says)
+
+    def _take(self, keywords: int) -> None:
+        """Several in a row are one call, with a bit for each."""
+        match self._steps[-1:]:
+            case [Do("take", (int(earlier),))]:
+                self._steps[-1] = Do("take", (earlier | keywords,))
+            case _:
+                self.do("take", keywords)
 
     def describe(self, expressions: Iterable[Expression], prefix: str) -> str:
         """`d = {3}, VEC = 4`"""

@@ -200,7 +200,9 @@ def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signa
         for rule in rules:
             place, type_ = members[rule.path]
             elements, pointer = arrays.elements_of(rule, type_, types), place
-            if arrays.is_made(type_) or (is_array and param.size != 8):
+            if is_array and param.size != type_.size:
+                raise BuildError(f"{printable(rule.path)} has {param.size} bytes, which is not the size of its type")
+            if arrays.is_made(type_):
                 pointer = Place(add(rule.path, elements.pointer))
                 made += [(argument, param.size)] if is_array else []
             elif is_array:

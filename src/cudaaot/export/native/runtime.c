@@ -100,6 +100,7 @@ typedef struct {
     int64_t block[3], cluster[3]; /* what it was compiled for, or zeros */
     bool counts_clusters;         /* its grid does, as `__block_size__` has it */
     Check *check;
+    const int64_t *constants; /* of its contract */
 } Entry;
 
 /* A kernel on one device. */
@@ -157,7 +158,7 @@ __attribute__((cold, format(printf, 3, 4))) static Status fail(const Call *c, St
 }
 
 /* Adds a generated text, where `{3}` stands for `v[3]`, and `{3x}` for the same in hex. */
-__attribute__((cold)) static Status explain(Status status, const char *text, const int64_t *v) {
+__attribute__((cold, noinline)) static Status explain(Status status, const char *text, const int64_t *v) {
     const char *brace;
     while ((brace = strchr(text, '{'))) {
         char *end;
@@ -170,11 +171,11 @@ __attribute__((cold)) static Status explain(Status status, const char *text, con
     return status;
 }
 
-__attribute__((cold)) static Status refuse(const char *text, const int64_t *v, const Call *c) {
+__attribute__((cold, noinline)) static Status refuse(const char *text, const int64_t *v, const Call *c) {
     return explain(fail(c, PACKAGE_invalid_launch, "%s", ""), text, v);
 }
 
-__attribute__((cold)) static Status undefined(const char *text, const int64_t *v, const Call *c) {
+__attribute__((cold, noinline)) static Status undefined(const char *text, const int64_t *v, const Call *c) {
     return explain(fail(c, PACKAGE_invalid_launch, "%s in ", c->undefined), text, v);
 }
 
@@ -399,7 +400,7 @@ static inline int64_t capped(int64_t a, int64_t limit) { return a < 0 || a > lim
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t divides(int64_t a, int64_t b) { return a > 0 && b % a == 0; }
+static inline int64_t divides(int64_t a, int64_t b) { return a > 0 && !(a & (a - 1) ? b % a : b & (a - 1)); }
 static inline int64_t eq(int64_t a, int64_t b) { return a == b; }
 static inline int64_t ne(int64_t a, int64_t b) { return a != b; }
 static inline int64_t lt(int64_t a, int64_t b) { return a < b; }
@@ -506,13 +507,16 @@ static Status validate(const Call *c, int which, int64_t *value) {
     }
 }
 
-/* A keyword that is left to the caller. */
-static inline Status take(int which, Call *c) {
-    return which > BLOCK && !any(c->keywords[which]) ? PACKAGE_ok : validate(c, which, c->keywords[which]);
+/* The keywords that are left to the caller, with a bit for each. To inline these two would slow the compiler. */
+__attribute__((noinline)) static Status take(unsigned bits, Call *c) {
+    for (int which = 0; which < KEYWORDS; which++)
+        if (bits >> which & 1 && (which <= BLOCK || any(c->keywords[which]))) TRY(validate(c, which, c->keywords[which]));
+    return PACKAGE_ok;
 }
 
 /* A keyword that the contract sets. The caller's is zero, or the same. */
-static Status settle(int which, int64_t x, int64_t y, int64_t z, const char *text, const int64_t *v, Call *c) {
+__attribute__((noinline)) static Status settle(int which, int64_t x, int64_t y, int64_t z, const char *text,
+                                               const int64_t *v, Call *c) {
     int64_t value[3] = {x, y, z}, *given = c->keywords[which];
     bool is_none = which == CLUSTER && ones(value);
     Status status = is_none ? PACKAGE_ok : validate(c, which, value);
@@ -527,6 +531,7 @@ static Status settle(int which, int64_t x, int64_t y, int64_t z, const char *tex
 }
 
 static inline int64_t keyword(int which, int axis, const Call *c) { return c->keywords[which][axis]; }
+static inline int64_t constant(int at, const Call *c) { return c->loaded->entry->constants[at]; }
 static inline int64_t sms(const Call *c) { return c->loaded->sms; }
 static inline int64_t resident(const Call *c) { return c->resident; }
 

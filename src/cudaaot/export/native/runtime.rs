@@ -25,21 +25,18 @@ pub enum Status {
 
 /// A launch that failed, and queued nothing. It displays as a message that names the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
-    status: Status,
-    message: String,
-}
+pub struct Error(Box<(Status, String)>); // one word, so that each of a contract's many `?` is little code
 
 impl Error {
     /// The kind of cause.
     pub fn status(&self) -> Status {
-        self.status
+        self.0.0
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
+        formatter.write_str(&self.0.1)
     }
 }
 
@@ -203,6 +200,8 @@ pub struct Entry {
     /// Its grid does, as `__block_size__` has it.
     pub counts_clusters: bool,
     pub check: Check,
+    /// Of its contract.
+    pub constants: &'static [i64],
 }
 
 /// A kernel on one device.
@@ -251,7 +250,7 @@ pub struct Call<'a> {
 
 #[cold]
 fn fail<T>(status: Status, message: fmt::Arguments) -> Outcome<T> {
-    Err(Error { status, message: message.to_string() })
+    Err(Error(Box::new((status, message.to_string()))))
 }
 
 macro_rules! invalid {
@@ -262,7 +261,7 @@ macro_rules! invalid {
 #[cold]
 fn explain(mut error: Error, text: &str, v: &[i64]) -> Error {
     for (at, part) in text.split(['{', '}']).enumerate() {
-        error.message += &match part.trim_end_matches('x').parse::<usize>() {
+        error.0.1 += &match part.trim_end_matches('x').parse::<usize>() {
             Ok(slot) if at % 2 == 1 && part.ends_with('x') => format!("{:#x}", v[slot]),
             Ok(slot) if at % 2 == 1 => v[slot].to_string(),
             _ => part.to_string(),
@@ -271,10 +270,16 @@ fn explain(mut error: Error, text: &str, v: &[i64]) -> Error {
     error
 }
 
+#[cold]
+#[inline(never)]
+fn refuse(why: &str, joint: &str, text: &str, v: &[i64]) -> Outcome {
+    invalid!("{why}{joint}").map_err(|error| explain(error, text, v))
+}
+
 #[inline]
 pub fn require(condition: i64, text: &str, v: &[i64]) -> Outcome {
     match condition {
-        0 => invalid!("").map_err(|error| explain(error, text, v)),
+        0 => refuse("", "", text, v),
         _ => Ok(()),
     }
 }
@@ -282,7 +287,7 @@ pub fn require(condition: i64, text: &str, v: &[i64]) -> Outcome {
 #[inline]
 pub fn defined(text: &str, v: &[i64], c: &Call) -> Outcome {
     match c.undefined {
-        Some(why) => invalid!("{why} in ").map_err(|error| explain(error, text, v)),
+        Some(why) => refuse(why, " in ", text, v),
         None => Ok(()),
     }
 }
@@ -539,7 +544,7 @@ arithmetic! {
     capped(a, limit) = if a < 0 { limit } else { a.min(limit) };
     least(a, b) = a.min(b);
     most(a, b) = a.max(b);
-    divides(a, b) = i64::from(a > 0 && b % a == 0);
+    divides(a, b) = i64::from(a > 0 && if a & (a - 1) == 0 { b & (a - 1) == 0 } else { b % a == 0 });
     eq(a, b) = i64::from(a == b);
     ne(a, b) = i64::from(a != b);
     lt(a, b) = i64::from(a < b);
@@ -695,17 +700,19 @@ fn validate(on: &Loaded, which: usize, mut value: Shape) -> Outcome<Shape> {
     Ok(value)
 }
 
-/// A keyword that is left to the caller.
-#[inline]
-pub fn take(which: usize, c: &mut Call) -> Outcome {
-    if which <= BLOCK || c.keywords[which] != [0; 3] {
-        c.keywords[which] = validate(c.loaded, which, c.keywords[which])?;
+/// The keywords that are left to the caller, with a bit for each. To inline these two would slow the compiler.
+#[inline(never)]
+pub fn take(bits: u32, c: &mut Call) -> Outcome {
+    for (which, given) in c.keywords.iter_mut().enumerate() {
+        if (bits >> which) & 1 == 1 && (which <= BLOCK || *given != [0; 3]) {
+            *given = validate(c.loaded, which, *given)?;
+        }
     }
     Ok(())
 }
 
 /// A keyword that the contract sets. The caller's is zero, or the same.
-#[inline]
+#[inline(never)]
 pub fn settle(which: usize, x: i64, y: i64, z: i64, text: &str, v: &[i64], c: &mut Call) -> Outcome {
     let explained = |error| explain(error, text, v);
     let is_none = which == CLUSTER && [x, y, z] == [1; 3];
@@ -724,6 +731,11 @@ pub fn settle(which: usize, x: i64, y: i64, z: i64, text: &str, v: &[i64], c: &m
 #[inline]
 pub fn keyword(which: usize, axis: usize, c: &Call) -> i64 {
     c.keywords[which][axis]
+}
+
+#[inline]
+pub fn constant(at: usize, c: &Call) -> i64 {
+    c.loaded.entry.constants[at]
 }
 
 pub fn sms(c: &Call) -> i64 {
@@ -834,7 +846,7 @@ fn submit(kernel: &'static Kernel, given: &Launch, arguments: &[Handle]) -> Outc
 /// # Safety
 ///
 /// `arguments` are those that the kernel's function gathers, and its caller has kept to that function's rules.
+#[inline(never)]
 pub unsafe fn run(kernel: &'static Kernel, given: &Launch, arguments: &[Handle]) -> Outcome {
-    submit(kernel, given, arguments)
-        .map_err(|error| Error { message: format!("{}: {}", kernel.name, error.message), ..error })
+    submit(kernel, given, arguments).or_else(|error| fail(error.status(), format_args!("{}: {error}", kernel.name)))
 }

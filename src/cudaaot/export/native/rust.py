@@ -232,7 +232,8 @@ class _Export:
                 yield (
                     f"    Entry {{ image: &IMAGE{entry.image}, symbol: {_bytes(entry.symbol + bytes(1))}, "
                     f"block: {list(entry.required_block)}, cluster: {list(entry.required_cluster)}, "
-                    f"counts_clusters: {str(entry.blocks_are_clusters).lower()}, check: check{check} }},"
+                    f"counts_clusters: {str(entry.blocks_are_clusters).lower()}, check: check{check}, "
+                    f"constants: &{list(entry.program.constants)} }},"
                 )
             yield "];"
             yield (

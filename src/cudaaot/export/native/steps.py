@@ -13,7 +13,7 @@ from cudaaot.contract import MAX_VALUE, MIN_VALUE
 
 # These give 0 where there is no value, and say why in `c`.
 _PARTIAL = {"add", "sub", "mul", "quotient", "modulo", "power", "cdiv", "align", "natural"}
-_TAKES_CALL = {*_PARTIAL, "load", "keyword", "sms", "resident"}
+_TAKES_CALL = {*_PARTIAL, "load", "constant", "keyword", "sms", "resident"}
 _NEVER_REFUSES = {"store", "clear"}
 _FOLDED: dict[str, Callable[[int, int], int]] = {
     "add": int.__add__,
@@ -73,7 +73,10 @@ Step = Let | Require | Do | When
 
 
 class Program(NamedTuple):
+    """Its constants are data, so that the many variants of a kernel can share one compiled function."""
+
     values: int
+    constants: Sequence[int]
     steps: Sequence[Step]
 
 
