@@ -1,7 +1,8 @@
 /* Launches in a loop: through the C export, and with nothing but cuLaunchKernel. Each array has 4 * n floats. */
 #include "native.h"
 
-typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **);
+typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
+                   void **);
 
 int saxpy(void *stream, float *x, float *y, int n, int count) {
     int status = 0;

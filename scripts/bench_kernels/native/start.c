@@ -40,8 +40,8 @@ int main(__attribute__((unused)) int count, __attribute__((unused)) char **argum
     static _Alignas(64) char cubin[1 << 20];
     void *library, *kernel, *parameters[] = {&a, &y, &y, &n};
     if (!fread(cubin, 1, sizeof cubin, fopen(arguments[1], "rb"))) return 1;
-    CUDA(cuLibraryLoadData, 12000, (void **, void *, void *, void *, int, void *, void *, int), &library, cubin, 0, 0, 0,
-         0, 0, 0);
+    CUDA(cuLibraryLoadData, 12000, (void **, void *, void *, void *, int, void *, void *, int), &library, cubin, 0, 0,
+         0, 0, 0, 0);
     CUDA(cuLibraryGetKernel, 12000, (void **, void *, char *), &kernel, library, arguments[2]);
     CUDA(cuLaunchKernel, 4000, (void *, int, int, int, int, int, int, int, void *, void **, void *), kernel, 1, 1, 1,
          256, 1, 1, 0, NULL, parameters, NULL);

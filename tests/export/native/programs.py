@@ -11,7 +11,7 @@ from installs import run
 WARNINGS = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 COMPILERS = {"c": ("gcc", "-std=c99"), "c++": ("g++", "-std=c++11", "-x", "c++")}
 
-_WRAPPED = ("cuLibraryLoadData", "cuLibraryGetKernel", "cuTensorMapEncodeTiled")
+_WRAPPED = ("cuLibraryLoadData", "cuLibraryGetKernel", "cuTensorMapEncodeTiled", "cuGetErrorName")
 _WITNESS = Path(__file__).with_name("witness.c")
 
 WITNESS_IN_C = """

@@ -182,7 +182,7 @@ def test_a_link_in_the_crates_place_is_not_followed(tmp_path):
 
 def test_a_packages_name_suits_the_language(tmp_path):
     made = image("sm_90", kernel("k"))
-    assert exported(tmp_path, "rust", made, name="core")[0] == tmp_path / "core_/Cargo.toml"
+    assert exported(tmp_path, "rust", made, name="Core")[0] == tmp_path / "core_/Cargo.toml"
     assert 'version = "1.0.0"' in (tmp_path / "core_/Cargo.toml").read_text()
     assert exported(tmp_path, "c", made, name="my-kernels")[0] == tmp_path / "my_kernels.h"
     with pytest.raises(cudaaot.BuildError, match="system header"):

@@ -1,5 +1,5 @@
 /* Adds to the stand-in driver, so that programs in C, Rust and Python all report their launches in the same words.
- * The stand-in's own forms of the first three functions are compiled as plain_NAME. */
+ * The stand-in's own forms of these driver functions are compiled as plain_NAME. */
 #include "standin.h"
 
 int plain_cuLibraryLoadData(Object **, const unsigned char *);

@@ -31,7 +31,8 @@ fn main() -> Result<(), gemm::Error> {
     let kernels = [small, gemm::hopper_gemm_cutlass_bfloat16_t_128_256_Scale];
     unsafe {
         let gpu = Gpu::start();
-        let (launch, on_a, on_b) = (Launch { stream: gpu.stream, ..Default::default() }, gpu.upload(&a), gpu.upload(&b));
+        let launch = Launch { stream: gpu.stream, ..Default::default() };
+        let (on_a, on_b) = (gpu.upload(&a), gpu.upload(&b));
         for (name, kernel) in ["tiles of 64 by 64", "tiles of 128 by 256"].into_iter().zip(kernels) {
             let on_c = gpu.upload(&c);
             kernel(&launch, on_a, a.len(), on_b, b.len(), on_c, c.len(), M, N, K, scale, pitch, pitch, c_pitch)?;

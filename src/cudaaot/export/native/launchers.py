@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 from cudaaot.binary import cubin, ptx
@@ -183,7 +184,7 @@ def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signa
     rules_of: dict[int, list[int]] = {}
     for at, rule in enumerate(contract.arrays):
         rules_of.setdefault(members[rule.path][0].argument, []).append(at)
-    free = iter(range(len(info.params), 1 << 62))
+    free = count(len(info.params))
 
     def add(name: str, type_: HostType) -> int:
         parameters.append(Parameter(name, type_, next(free)))
@@ -243,10 +244,8 @@ def _members(info: KernelInfo) -> Iterator[tuple[str, tuple[Place, Type]]]:
 
     def within(path: str, place: Place, type_: Type) -> Iterator[tuple[str, tuple[Place, Type]]]:
         for field in type_.fields if type_.kind in ("struct", "vector") and not type_.mdspan else ():
-            inner, at = (
-                f"{path}.{field.name}" if field.name else path,
-                Place(place.argument, place.offset + field.offset),
-            )
+            inner = f"{path}.{field.name}" if field.name else path
+            at = Place(place.argument, place.offset + field.offset)
             if field.name and not field.bits:
                 yield inner, (at, field.type)
             yield from within(inner, at, field.type)

@@ -199,8 +199,8 @@ static Status start(const Call *c) {
     int (*find)(const char *, void **, int, uint64_t, int *);
     void *address, *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
-        return fail(c, PACKAGE_no_driver, "no NVIDIA driver was found (libcuda.so.1); install it, or give the container "
-                                          "access to the GPU");
+        return fail(c, PACKAGE_no_driver,
+                    "no NVIDIA driver was found (libcuda.so.1); install it, or give the container access to the GPU");
     if (!(address = dlsym(library, "cuGetProcAddress_v2"))) return fail(c, PACKAGE_no_driver, old);
     memcpy(&find, &address, sizeof find);
     if (!find("cuGetErrorName", &address, 6000, 0, NULL)) memcpy(&driver.cuGetErrorName, &address, sizeof address);
@@ -510,7 +510,8 @@ static Status validate(const Call *c, int which, int64_t *value) {
 /* The keywords that are left to the caller, with a bit for each. To inline these two would slow the compiler. */
 __attribute__((noinline)) static Status take(unsigned bits, Call *c) {
     for (int which = 0; which < KEYWORDS; which++)
-        if (bits >> which & 1 && (which <= BLOCK || any(c->keywords[which]))) TRY(validate(c, which, c->keywords[which]));
+        if (bits >> which & 1 && (which <= BLOCK || any(c->keywords[which])))
+            TRY(validate(c, which, c->keywords[which]));
     return PACKAGE_ok;
 }
 

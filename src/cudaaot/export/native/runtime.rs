@@ -25,18 +25,24 @@ pub enum Status {
 
 /// A launch that failed, and queued nothing. It displays as a message that names the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<(Status, String)>); // one word, so that each of a contract's many `?` is little code
+pub struct Error(Box<Cause>); // one word, so that each of a contract's many `?` is little code
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Cause {
+    status: Status,
+    message: String,
+}
 
 impl Error {
     /// The kind of cause.
     pub fn status(&self) -> Status {
-        self.0.0
+        self.0.status
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.1)
+        formatter.write_str(&self.0.message)
     }
 }
 
@@ -250,7 +256,7 @@ pub struct Call<'a> {
 
 #[cold]
 fn fail<T>(status: Status, message: fmt::Arguments) -> Outcome<T> {
-    Err(Error(Box::new((status, message.to_string()))))
+    Err(Error(Box::new(Cause { status, message: message.to_string() })))
 }
 
 macro_rules! invalid {
@@ -261,7 +267,7 @@ macro_rules! invalid {
 #[cold]
 fn explain(mut error: Error, text: &str, v: &[i64]) -> Error {
     for (at, part) in text.split(['{', '}']).enumerate() {
-        error.0.1 += &match part.trim_end_matches('x').parse::<usize>() {
+        error.0.message += &match part.trim_end_matches('x').parse::<usize>() {
             Ok(slot) if at % 2 == 1 && part.ends_with('x') => format!("{:#x}", v[slot]),
             Ok(slot) if at % 2 == 1 => v[slot].to_string(),
             _ => part.to_string(),

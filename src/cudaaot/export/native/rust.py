@@ -65,8 +65,8 @@ _SYNTAX = Syntax(
 
 
 def rust_files(subset: Subset) -> dict[str, bytes]:
-    """They are all in one folder, which is named like the crate."""
-    claim = names.Claim(names.identifier(subset.file.name, "kernels"), (), ())
+    """They are all in one folder, which is named like the crate: in snake case, or rustc would warn."""
+    claim = names.Claim(re.sub("_+", "_", names.identifier(subset.file.name, "kernels").lower()), (), ())
     (name,) = names.settle([claim], [*_RESERVED.split(), *_STANDARD_CRATES])
     is_semantic = re.fullmatch(r"(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){0,2}", subset.file.version or "")
     version = ".".join([*(is_semantic[0].split(".") if is_semantic else []), "0", "0", "0"][:3])
