@@ -1,4 +1,4 @@
-"""The interface to c/python/ops.c, which makes an op's plain calls on PyTorch's and CuPy's arrays."""
+"""The interface to c/python/ops.c and op_streams.c, which make an op's plain calls on PyTorch's and CuPy's arrays."""
 
 from collections.abc import Callable
 from functools import cache
@@ -19,6 +19,8 @@ class Framework(NamedTuple):
     # `empty(like, shape, dtype=...)` for PyTorch, whose dtype may be left out, and `empty(shape, dtype)` for CuPy.
     empty: Callable[..., Any]
     dtypes: dict[str, tuple[DType, Any]]  # by plain name: ours and the library's
+    zeros: Callable[..., Any] | None = None  # called as `empty` is
+    empty_strided: Callable[..., Any] | None = None  # the same, with strides after the shape
     current_device: Callable[[], int] | None = None  # where `empty` allocates, if not beside `like`
     guards: tuple[Callable[[], object], ...] = ()  # while one is true, a call must go through the library's own ways
     forward_ad: Any = None  # PyTorch's module. So must a call while its `_current_level` is not -1

@@ -64,7 +64,11 @@ class OpStream(Lender):
 
         def empty(self, shape: Shape, dtype: Any) -> Array: ...
 
-        def empty_like(self, array: Array, dtype: Any = None) -> Array: ...
+        def zeros(self, shape: Shape, dtype: Any) -> Array: ...
+
+        def empty_like(self, array: Array, dtype: Any = None, shape: Shape | None = None) -> Array: ...
+
+        def dense(self, array: Array) -> Array: ...
 
     def __init__(self, name: str, device: int | None, target: object = None) -> None:
         if type(self) is OpStream:
@@ -72,28 +76,31 @@ class OpStream(Lender):
         self._name, self._device, self._target, self._is_open = name, device, target, True
 
     def _empty(self, shape: Shape, dtype: Any) -> Array:
-        lengths = tuple(map(self._length, shape if isinstance(shape, tuple | list) else (shape,)))
+        lengths = self._lengths(shape)
         return self._new(lengths, dtype, range(len(lengths)))
 
-    def _empty_like(self, array: Array, dtype: Any = None) -> Array:
+    def _empty_like(self, array: Array, dtype: Any = None, shape: Shape | None = None) -> Array:
         self._require_own("empty_like", array)
-        return self._new(array.shape, array.dtype if dtype is None else dtype, self._order_of(array))
+        lengths = array.shape if shape is None else self._lengths(shape)
+        keeps_order = not self._is_dense(array) if shape is None else len(lengths) == array.ndim
+        order = _order_of(array, lengths) if keeps_order else range(len(lengths))
+        return self._new(lengths, array.dtype if dtype is None else dtype, order)
 
-    _empty.__qualname__, _empty_like.__qualname__ = "OpStream.empty", "OpStream.empty_like"
-
-    def zeros(self, shape: Shape, dtype: Any) -> Array:
+    def _zeros(self, shape: Shape, dtype: Any) -> Array:
         array = self.empty(shape, dtype)
         self._zero(array._value)
         return array
 
-    def dense(self, array: Array) -> Array:
-        """The array itself if it is dense in C order, and else such a copy."""
+    def _dense(self, array: Array) -> Array:
         self._require_own("dense", array)
         if self._is_dense(array):
             return array
         copy = self.empty(array.shape, array.dtype)
         self._copy(copy._value, array._value)
         return copy
+
+    _empty.__qualname__, _empty_like.__qualname__ = "OpStream.empty", "OpStream.empty_like"
+    _zeros.__qualname__, _dense.__qualname__ = "OpStream.zeros", "OpStream.dense"
 
     def copy(self, destination: Array, source: Array) -> None:
         """Queue a copy between arrays of one shape and dtype, with any strides."""
@@ -125,6 +132,9 @@ class OpStream(Lender):
     def _close(self) -> None:
         self._is_open, self._target, self._like = False, None, None
 
+    def _lengths(self, shape: Shape) -> Axes:
+        return tuple(map(self._length, shape if isinstance(shape, tuple | list) else (shape,)))
+
     def _new(self, shape: Axes, dtype: Any, order: Sequence[int]) -> Array:
         self._require_open("this stream")
         return self._lend(self._allocate(shape, dtype_of(dtype), tuple(order)), is_writable=True, is_new=True)
@@ -152,15 +162,9 @@ class OpStream(Lender):
             pass
         raise ArgumentError(f"{self._name}: a shape is integers that are not negative, but one is {show(given)}")
 
-    def _order_of(self, array: Array) -> Sequence[int]:
-        """Its axes from the outermost in memory, if it is dense in some order, and else in C order."""
-        if self._is_dense(array):
-            return range(array.ndim)
-        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-        return order if _is_packed(array, order) else range(array.ndim)
-
     def _is_dense(self, array: Array) -> bool:
-        return _is_packed(array, range(array.ndim))
+        steps = zip(array.shape, array.strides, strides_in_order(array.shape, range(array.ndim)), strict=True)
+        return array.size == 0 or all(length == 1 or stride == packed for length, stride, packed in steps)
 
     def _describe(self, value: Any) -> tuple[Axes, Axes, DType]:
         """The shape, the strides in elements, and the dtype."""
@@ -212,6 +216,8 @@ def strides_in_order(shape: Axes, order: Sequence[int]) -> Axes:
     return tuple(strides)
 
 
-def _is_packed(array: Array, order: Sequence[int]) -> bool:
-    steps = zip(array.shape, array.strides, strides_in_order(array.shape, order), strict=True)
-    return array.size == 0 or all(length == 1 or stride == packed for length, stride, packed in steps)
+def _order_of(array: Array, lengths: Axes) -> Sequence[int]:
+    """Its axes from the outermost in memory, for a new array of these lengths. A broadcast axis has no place."""
+    if any(stride == 0 and length != 1 for length, stride in zip(lengths, array.strides, strict=True)):
+        return range(array.ndim)
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))

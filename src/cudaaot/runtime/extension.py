@@ -30,13 +30,21 @@ class _PythonFinder:
 class _PythonAllocator:
     __slots__ = ()
     _empty: Any
+    _zeros: Any
     _empty_like: Any
+    _dense: Any
 
     def empty(self, shape: object, dtype: object) -> Any:
         return self._empty(shape, dtype)
 
-    def empty_like(self, array: object, dtype: object = None) -> Any:
-        return self._empty_like(array, dtype)
+    def zeros(self, shape: object, dtype: object) -> Any:
+        return self._zeros(shape, dtype)
+
+    def empty_like(self, array: object, dtype: object = None, shape: object = None) -> Any:
+        return self._empty_like(array, dtype, shape)
+
+    def dense(self, array: object) -> Any:
+        return self._dense(array)
 
 
 def locator(types: Mapping[str, Any]) -> Callable[[str, str], object]:

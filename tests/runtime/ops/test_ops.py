@@ -121,16 +121,27 @@ def test_cupys_results_are_on_the_arrays_device(driver, rmsnorm):
     twice(lambda: rmsnorm(ndarray((1, 8), "float32"), w), cudaaot.ArgumentError, "one device, but got devices 0 and 1")
 
 
-@pytest.mark.parametrize(("given", "expected"), [((1, 8, 2), (1, 8, 2)), ((24, 6, 2), (12, 3, 1)), (None, (12, 3, 1))])
-def test_empty_like_keeps_the_order_of_a_dense_array(given, expected):
+@pytest.mark.parametrize(
+    ("shape", "strides", "new_shape", "expected"),
+    [
+        ((2, 3, 4), (1, 8, 2), None, (1, 8, 2)),
+        ((2, 4, 3), None, None, (12, 3, 1)),
+        ((2, 4, 3), (24, 6, 2), None, (12, 3, 1)),
+        ((2, 4, 3), (48, 1, 16), None, (12, 1, 4)),
+        ((2, 4, 3), (1, 0, 2), None, (12, 3, 1)),
+        ((2, 4, 1), (4, 1, 4), None, (4, 1, 1)),
+        ((2, 4, 1), (4, 1, 4), (2, 4, 3), (12, 1, 4)),
+        ((2, 3, 4), (1, 8, 2), (5, 6), (6, 1)),
+    ],
+)
+def test_empty_like_keeps_the_order_of_axes(shape, strides, new_shape, expected):
     @cudaaot.op
     def like(x: Array, *, stream: OpStream) -> Array:
-        out = stream.empty_like(x, "int32")
-        assert (out.strides, out.dtype) == (expected, np.int32)
+        out = stream.empty_like(x, "int32", shape=new_shape)
+        assert (out.shape, out.strides, out.dtype) == (new_shape or shape, expected, np.int32)
         return out
 
-    shape = (2, 3, 4) if given == (1, 8, 2) else (2, 4, 3)
-    assert [like(ndarray(shape, "float32", given)).steps for _ in range(2)] == [expected] * 2
+    assert [like(ndarray(shape, "float32", strides)).steps for _ in range(2)] == [expected] * 2
 
 
 def test_buffers_are_zeroed_copied_filled_and_sliced(stream):

@@ -159,6 +159,8 @@ def _framework(library: Library) -> eager.Framework:
         library,
         torch.Tensor.new_empty,
         _DTYPES,
+        zeros=torch.Tensor.new_zeros,
+        empty_strided=torch.Tensor.new_empty_strided,
         guards=(
             torch._C._is_torch_function_mode_enabled,
             torch._C._len_torch_dispatch_stack,

@@ -51,7 +51,8 @@
 #define NAMES(X) \
     X(grid) X(block) X(stream) X(shared_bytes) X(cluster) X(cooperative) X(dependent) X(current) X(max_version) \
     X(box) X(swizzle) X(l2_promotion) X(steps) X(fill_nan) X(_launch) X(_encode) X(_find) X(append) \
-    X(_empty) X(_empty_like) X(dtype) X(requires_grad) X(device) X(id) X(__cuda_stream__) X(__dlpack__)
+    X(_empty) X(_empty_like) X(_zeros) X(_dense) X(dtype) X(shape) X(_current_level) \
+    X(requires_grad) X(device) X(id) X(__cuda_stream__) X(__dlpack__)
 
 #define DECLARE_OFFSET(type, name) Py_ssize_t type##_##name;
 #define DECLARE_TYPE(type) PyTypeObject *type##_type; Py_ssize_t type##_length; /* of a NamedTuple */

@@ -1,24 +1,12 @@
-/* An op's plain call on PyTorch's or CuPy's arrays, and its stream's `empty`. ops/eager.py is the other side. */
-#include "launcher.h"
+/* An op's plain call on PyTorch's or CuPy's arrays. */
+#include "ops.h"
 
 #include <structmember.h>
 
 enum { MAX_PARAMETERS = 64 };
 
-#define OP_FIELDS(X) \
-    X(Array, _stream) X(Array, _value) X(Array, _is_new) X(Array, _is_writable) X(Array, shape) X(Array, strides) \
-    X(Array, ndim) X(Array, size) X(Array, dtype) X(OpStream, _name) X(OpStream, _device) X(OpStream, _is_open) \
-    X(OpStream, _target) X(OpStream, _framework) X(OpStream, _like) X(Framework, stream_type) X(Framework, library) \
-    X(Framework, empty) X(Framework, dtypes) X(Framework, current_device) X(Framework, guards) \
-    X(Framework, forward_ad) X(Framework, is_grad_enabled) X(Framework, mark_mutated)
+Ops ops;
 
-static struct {
-    OP_FIELDS(DECLARE_OFFSET)
-    PyTypeObject *array_type;
-    PyObject *frameworks, *dtype_keyword, *current_level;
-} ops;
-
-#define OP_FIELD(object, type, name) (*(PyObject **)((char *)(object) + ops.type##_##name))
 #define FIND_OP_FIELD(type, name) if (!find_field(locate, #type, #name, &ops.type##_##name)) return NULL;
 
 PyObject *connect_ops(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -27,132 +15,8 @@ PyObject *connect_ops(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     Py_INCREF(arguments); /* never freed, so they live as long as the process */
     OP_FIELDS(FIND_OP_FIELD)
-    if (!(ops.current_level = PyUnicode_InternFromString("_current_level"))) return NULL;
     return (ops.dtype_keyword = PyTuple_Pack(1, names.dtype)) ? Py_NewRef(Py_None) : NULL;
 }
-
-/* Steals the references to `value` and `shape`, either of which may be null. */
-static PyObject *lend(PyObject *stream, PyObject *value, PyObject *shape, const ArrayRef *array, PyObject *dtype) {
-    int64_t size;
-    PyObject *lent = value && shape && dtype ? PyType_GenericAlloc(ops.array_type, 0) : NULL;
-    if (!lent) {
-        Py_XDECREF(value);
-        Py_XDECREF(shape);
-        return NULL;
-    }
-    OP_FIELD(lent, Array, _value) = value;
-    OP_FIELD(lent, Array, shape) = shape;
-    OP_FIELD(lent, Array, _stream) = Py_NewRef(stream);
-    OP_FIELD(lent, Array, _is_new) = Py_NewRef(Py_False);
-    OP_FIELD(lent, Array, _is_writable) = Py_NewRef(array->writable ? Py_True : Py_False);
-    OP_FIELD(lent, Array, dtype) = Py_NewRef(dtype);
-    OP_FIELD(lent, Array, ndim) = PyLong_FromLong(array->ndim);
-    OP_FIELD(lent, Array, strides) = tuple_of(array->strides, array->ndim, 1);
-    OP_FIELD(lent, Array, size) = count_items(array->shape, array->ndim, &size) ? PyLong_FromLongLong(size) : NULL;
-    if (!OP_FIELD(lent, Array, strides) || !OP_FIELD(lent, Array, size)) Py_CLEAR(lent);
-    return lent;
-}
-
-/* Allocating */
-
-static bool read_shape(PyObject *shape, ArrayRef *array) {
-    bool is_one = PyLong_CheckExact(shape);
-    if (!is_one && (!is_sequence(shape) || PySequence_Fast_GET_SIZE(shape) > MAX_AXES)) return false;
-    array->ndim = is_one ? 1 : (int)PySequence_Fast_GET_SIZE(shape);
-    int64_t stride = 1;
-    for (int axis = array->ndim - 1; axis >= 0; axis--) {
-        PyObject *length = is_one ? shape : PySequence_Fast_GET_ITEM(shape, axis);
-        if (!PyLong_CheckExact(length) || (array->shape[axis] = long_of(length)) < 1) return false;
-        array->strides[axis] = stride;
-        if (__builtin_mul_overflow(stride, array->shape[axis], &stride)) return false;
-    }
-    return true;
-}
-
-/* Ours and the library's, for a name or one of our dtypes. A borrowed pair. */
-static PyObject *find_dtype(PyObject *framework, PyObject *dtype) {
-    PyObject *name = PyUnicode_Check(dtype) ? PyUnicode_FromObject(dtype) : NULL;
-    PyObject *pair = name ? PyDict_GetItem(OP_FIELD(framework, Framework, dtypes), name) : NULL;
-    Py_XDECREF(name);
-    return pair;
-}
-
-/* It has declined only if it gives null with no exception. `like` is the first argument and its dtype. */
-static PyObject *allocate(PyObject *stream, PyObject *given, PyObject *dtype) {
-    PyObject *like = OP_FIELD(stream, OpStream, _like), *framework = OP_FIELD(stream, OpStream, _framework);
-    ArrayRef array;
-    array.writable = true;
-    if (!framework || like == Py_None || !read_shape(given, &array)) {
-        PyErr_Clear();
-        return NULL;
-    }
-    bool is_torch = OP_FIELD(framework, Framework, current_device) == Py_None;
-    bool is_alike = is_torch && dtype == PyTuple_GET_ITEM(like, 1);
-    PyObject *pair = is_alike ? NULL : find_dtype(framework, dtype);
-    if (!is_alike && !pair) return NULL;
-
-    PyObject *shape = PyTuple_CheckExact(given) ? Py_NewRef(given) : tuple_of(array.shape, array.ndim, 1);
-    if (!shape) return NULL;
-    PyObject *arguments[] = {PyTuple_GET_ITEM(like, 0), shape, pair ? PyTuple_GET_ITEM(pair, 1) : NULL};
-    PyObject *value = PyObject_Vectorcall(OP_FIELD(framework, Framework, empty), arguments + !is_torch, 2,
-                                          is_torch && pair ? ops.dtype_keyword : NULL);
-    PyObject *lent = lend(stream, value, shape, &array, pair ? PyTuple_GET_ITEM(pair, 0) : dtype);
-    if (lent) Py_SETREF(OP_FIELD(lent, Array, _is_new), Py_NewRef(Py_True));
-    return lent;
-}
-
-static PyObject *or_in_python(PyObject *made, PyObject *stream, PyObject *name, PyObject *const *arguments,
-                              Py_ssize_t count, PyObject *keywords) {
-    PyObject *method = made || PyErr_Occurred() ? NULL : PyObject_GetAttr(stream, name);
-    if (method) made = PyObject_Vectorcall(method, arguments, count, keywords);
-    Py_XDECREF(method);
-    return made;
-}
-
-static PyObject *empty(PyObject *stream, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
-    bool is_by_name = keywords && PyTuple_GET_SIZE(keywords) == 1 && PyTuple_GET_ITEM(keywords, 0) == names.dtype;
-    bool is_plain = ops.array_type && (keywords ? is_by_name && count == 1 : count == 2);
-    PyObject *made = is_plain ? allocate(stream, arguments[0], arguments[1]) : NULL;
-    return or_in_python(made, stream, names._empty, arguments, count, keywords);
-}
-
-static bool is_in_c_order(PyObject *array) {
-    PyObject *strides = OP_FIELD(array, Array, strides);
-    ArrayRef dense;
-    if (!strides || !OP_FIELD(array, Array, shape) || !read_shape(OP_FIELD(array, Array, shape), &dense) ||
-        !PyTuple_CheckExact(strides) || PyTuple_GET_SIZE(strides) != dense.ndim)
-        return false;
-    for (int axis = 0; axis < dense.ndim; axis++)
-        if (dense.shape[axis] > 1 && PyLong_AsLong(PyTuple_GET_ITEM(strides, axis)) != dense.strides[axis])
-            return false;
-    return true;
-}
-
-static PyObject *empty_like(PyObject *stream, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
-    PyObject *array = !keywords && (count == 1 || count == 2) ? arguments[0] : NULL, *made = NULL;
-    if (array && Py_IS_TYPE(array, ops.array_type) && OP_FIELD(array, Array, _stream) == stream &&
-        OP_FIELD(stream, OpStream, _framework) && OP_FIELD(array, Array, dtype) && is_in_c_order(array))
-        made = allocate(stream, OP_FIELD(array, Array, shape),
-                        count == 2 ? arguments[1] : OP_FIELD(array, Array, dtype));
-    return or_in_python(made, stream, names._empty_like, arguments, count, keywords);
-}
-
-PyTypeObject allocator_type = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "cudaaot.runtime._launcher.Allocator",
-    .tp_basicsize = sizeof(PyObject),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_new = PyType_GenericNew,
-    .tp_methods = (PyMethodDef[]){
-        {"empty", (PyCFunction)(void (*)(void))empty, METH_FASTCALL | METH_KEYWORDS,
-         "empty(self, shape, dtype)\n--\n\nA new, uninitialised array in C order."},
-        {"empty_like", (PyCFunction)(void (*)(void))empty_like, METH_FASTCALL | METH_KEYWORDS,
-         "empty_like(self, array, dtype=None)\n--\n\nA new array of that shape. It keeps a dense one's order of axes."},
-        {0},
-    },
-};
-
-/* Calling */
 
 typedef struct {
     PyObject_HEAD
@@ -181,7 +45,7 @@ static bool passes_guards(PyObject *framework) {
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(guards); at++)
         if (!is_false(PyObject_CallNoArgs(PyTuple_GET_ITEM(guards, at)))) return false;
     if (forward_ad == Py_None) return true;
-    PyObject *level = PyObject_GetAttr(forward_ad, ops.current_level);
+    PyObject *level = PyObject_GetAttr(forward_ad, names._current_level);
     bool is_off = level && PyLong_AsLong(level) == -1 && !PyErr_Occurred();
     Py_XDECREF(level);
     return is_off;
@@ -229,7 +93,7 @@ static PyObject *lend_argument(const Eager *op, OpCall *call, PyObject *value, b
     PyObject *dtype = code ? PyDict_GetItemWithError(state.dtypes, code) : NULL;
     Py_XDECREF(code);
     if (!dtype || (!call->stream && !begin_stream(op, call, value, dtype))) return NULL;
-    return lend(call->stream, Py_NewRef(value), tuple_of(array.shape, array.ndim, 1), &array, dtype);
+    return lend_array(call->stream, Py_NewRef(value), tuple_of(array.shape, array.ndim, 1), &array, dtype);
 }
 
 static PyObject *take_scalar(char kind, PyObject *value) {
