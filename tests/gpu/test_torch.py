@@ -1,9 +1,7 @@
 import gc
-import re
 
 import numpy as np
 import pytest
-from projects import ROOT
 
 import cudaaot
 
@@ -195,13 +193,32 @@ def test_torch_takes_a_buffer_in_order_and_keeps_it(torch, stream, stall, dtype)
     assert tensor.float().tolist() == [[1] * 3] * 2
 
 
-def test_the_documented_custom_op_works_under_torch_compile(torch, package):
-    recipe = re.search(r"## A custom operator.*?```python\n(.*?)```", (ROOT / "docs/interop.md").read_text(), re.S)
-    names = {"package": package}
-    exec(recipe[1], names)
+def test_a_launch_in_a_custom_op_works_under_torch_compile(torch, package):
+    kernel = package.kernel("saxpy")
+
+    @torch.library.custom_op("demo::saxpy", mutates_args=(), device_types="cuda")
+    def saxpy(a: float, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        torch._check(x.shape == y.shape)
+        result, n = y.clone(memory_format=torch.contiguous_format), x.numel()
+        kernel(a, x.contiguous(), result, n, grid=(n + 255) // 256, block=256, stream="current")
+        return result
+
+    @saxpy.register_fake
+    def _(a, x, y):  # the result's shape and dtype, for tracing
+        return y.new_empty(y.shape)
+
+    def remember(ctx, inputs, output):
+        ctx.a = inputs[0]
+
+    saxpy.register_autograd(lambda ctx, gradient: (None, ctx.a * gradient, gradient), setup_context=remember)
+
+    @torch.compile(fullgraph=True)
+    def model(x, y):
+        return torch.relu(saxpy(2.0, x, y))
+
     x, y = (torch.rand(1000, device="cuda", requires_grad=True) for _ in range(2))
-    torch.library.opcheck(names["saxpy"], (2.0, x, y), test_utils=("test_schema", "test_faketensor"))
-    result = names["model"](x, y)
+    torch.library.opcheck(saxpy, (2.0, x, y), test_utils=("test_schema", "test_faketensor"))
+    result = model(x, y)
     torch.testing.assert_close(result, torch.relu(2 * x + y))
     result.sum().backward()
     assert (x.grad.unique().tolist(), y.grad.unique().tolist()) == ([2], [1])

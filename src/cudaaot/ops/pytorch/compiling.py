@@ -1,9 +1,9 @@
 """What `torch.compile` must see of an op, and what it must not."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch._C._dynamo import eval_frame
@@ -12,7 +12,7 @@ from ..definition import Definition
 from . import fingerprints
 
 _traced: "WeakSet[Definition]" = WeakSet()
-_keyed: "WeakSet[Any]" = WeakSet()  # the fake modes, of which each compile has its own, that the cache key is set for
+_keys: "WeakKeyDictionary[Any, tuple[int, Any]]" = WeakKeyDictionary()  # for each compile in progress
 
 
 def are_tensors(stream: object, *arrays: object) -> bool:
@@ -29,27 +29,33 @@ def keep_dynamo_out(*functions: Callable[..., Any]) -> None:
         eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
-def note_traced(definition: Definition, values: Sequence[Any], operators: Mapping[str, Any]) -> None:
-    """Put the ops' code in the keys of Inductor's and AOTAutograd's disk caches, which know an operator only by name.
+def note_traced(definition: Definition, results: Any, operators: Mapping[str, Any]) -> None:
+    """Add to the keys of Inductor's and AOTAutograd's disk caches, which know an operator only by its name.
 
-    Dynamo has traced a graph before either key is taken. The key is of all ops, since a gradient may call any.
+    They are taken once Dynamo has traced a graph, so the forward pass can be keyed by its results. The backward pass is
+    traced only on a miss, and may call any op, so it is keyed by the code of them all.
     """
-    mode = next((value.fake_mode for value in values if hasattr(value, "fake_mode")), None)
-    if mode is None or "torch._dynamo" not in sys.modules:
+    if not (context := torch._guards.TracingContext.try_get()):
         return
     _traced.add(definition)
-    if mode not in _keyed:
+    if context not in _keys:
+        functions = {name: each.definition.body for name, each in list(operators.items())}
+        for name in list(functions):
+            if gradient := operators[name].definition.gradient:
+                functions[f"{name} gradient"] = gradient
+        _keys[context] = (id(context.fake_mode), hashlib.sha256(fingerprints.of(functions).encode()))
+    dynamos_mode, key = _keys[context]
+    if id(context.fake_mode) == dynamos_mode:  # later stages have their own, and a hit skips them
         from torch._inductor import config
 
-        functions = [(name, each.definition.body, each.definition.gradient) for name, each in sorted(operators.items())]
-        key = fingerprints.of(functions)
-        config.unsafe_marked_cacheable_functions = {**config.unsafe_marked_cacheable_functions, "cudaaot.op": key}
-        _keyed.add(mode)
+        for tensor in results if isinstance(results, tuple) else (results,):
+            key.update(repr(tensor is not None and (tensor.shape, tensor.stride(), tensor.dtype)).encode())
+        marked = config.unsafe_marked_cacheable_functions  # whose values are there to be in the keys
+        config.unsafe_marked_cacheable_functions = {**marked, "cudaaot.op": key.hexdigest()}
 
 
 def forget(definition: Definition) -> None:
     """Drop the compiled code of this process, if some may have been traced from this definition as it was."""
     if definition in _traced:
         _traced.clear()
-        _keyed.clear()
         torch.compiler.reset()

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any, NoReturn
 
 import torch
@@ -21,8 +22,9 @@ def recorder(definition: Definition, run: Callable[..., Any]) -> Callable[..., A
     tensors = {each.name: at for at, each in wanted if each.kind is Array}
     scalars = {each.name: at for at, each in wanted if each.kind is not Array}
     arrays = [(at, each.name) for at, each in enumerate(schema.parameters) if each.kind is Array]
-    optional = [at for at, _ in arrays if schema.parameters[at].optional]
-    is_tuple, saves_results, places = schema.returns_tuple, "result" in names, tuple(tensors.values())
+    has_optional = any(schema.parameters[at].optional for at, _ in arrays)
+    is_tuple, saves_results = schema.returns_tuple, "result" in names
+    places, scalar_places = tuple(tensors.values()), tuple(scalars.values())
 
     def forward(context: Any, *values: Any) -> Any:  # this is on the way of every call, and so is all in one piece
         result = run(*values)
@@ -35,14 +37,16 @@ def recorder(definition: Definition, run: Callable[..., Any]) -> Callable[..., A
         elif places:
             context.save_for_backward(*map(values.__getitem__, places))
         if scalars:
-            context.scalars = {name: values[at] for name, at in scalars.items()}
-        if optional:
-            context.absent = [at for at in optional if values[at] is None]
+            context.scalars = [*map(values.__getitem__, scalar_places)]
+        if has_optional:
+            context.types = [*map(type, values)]
         return result
 
     def backward(context: Any, *grads: Any) -> tuple[Any, ...]:
         kept = context.saved_tensors  # checkpointing lets them be read only once
-        saved = dict(zip(tensors, kept, strict=False), **(context.scalars if scalars else {}))
+        saved = dict(zip(tensors, kept, strict=False))
+        if scalars:
+            saved.update(zip(scalars, context.scalars, strict=True))
         if saves_results:
             saved["result"] = kept[len(tensors) :] if is_tuple else kept[-1]
         if "grad" in names:
@@ -50,8 +54,8 @@ def recorder(definition: Definition, run: Callable[..., Any]) -> Callable[..., A
             saved["grad"] = laid_out if is_tuple else laid_out[0]
         given = definition.all_gradients(saved) if definition.gradient else {}
         needs, gradients = context.needs_input_grad, [None] * len(schema.parameters)
-        present = [each for each in arrays if each[0] not in context.absent] if optional else arrays
-        for edge, (at, name) in enumerate(present):
+        present = [each for each in arrays if context.types[each[0]] is not NoneType] if has_optional else arrays
+        for edge, (at, name) in enumerate(present):  # a node has an edge for each tensor
             if needs[at]:
                 gradients[at] = given.get(name)
                 if gradients[at] is None:

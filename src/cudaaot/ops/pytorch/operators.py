@@ -33,7 +33,7 @@ def register(definition: Definition, front: Any, names: dict[str, Any]) -> None:
         earlier = _by_name.get(name)
         if earlier and _origin(earlier.definition) != _origin(definition):
             _refuse_clash(definition, name, ".".join(_origin(earlier.definition)))
-        if not earlier and name in torch._C._dispatch_get_all_op_names():
+        if not earlier and torch._C._jit_get_schemas_for_operator(name):
             _refuse_clash(definition, name, "another library")
         operator = _Operator(definition, front, names)
         if earlier:
@@ -104,8 +104,9 @@ class _Operator:
         return kernel
 
     def _fake(self, *values: Any) -> Any:
-        compiling.note_traced(self.definition, values, _by_name)
-        return streams.run_dry(self.definition, *values)
+        results = streams.run_dry(self.definition, *values)
+        compiling.note_traced(self.definition, results, _by_name)
+        return results
 
     def _autograd(self, *given: Any) -> Any:
         values, schema = given[:-1], self.definition.schema
