@@ -111,7 +111,7 @@ def captures():
 
 @pytest.fixture(params=["on the stream", "in command buffers"])
 def jit(request, jax, captures):
-    """The test fails unless its ops ran in that way."""
+    """The test fails unless its ops ran in that way. XLA captures a command buffer only after its first run."""
     is_captured = request.param == "in command buffers"
     options = COMMAND_BUFFERS if is_captured else {"xla_gpu_enable_command_buffer": ""}
     yield lambda function: jax.jit(function, compiler_options=options)
@@ -164,8 +164,10 @@ def test_gradients_equal_jaxs_own(jax, jit, multiply, random):
 
     x, w = random(2, 3, 200), random(200)
     expected = jax.jit(gradients(jax.numpy.multiply))(x, w)
-    for got, each in zip(jit(gradients(multiply))(x, w), expected, strict=True):
-        close(got, each, 1e-4)
+    run = jit(gradients(multiply))
+    for _ in range(2):
+        for got, each in zip(run(x, w), expected, strict=True):
+            close(got, each, 1e-4)
 
 
 def test_eager_gradients_and_shard_map(jax, multiply, axpy, random):
@@ -216,11 +218,12 @@ def test_contracts_choose_and_refuse(jit, library, random):
         library.kernel("rmsnorm", T=x.dtype, VEC=(4, 1))(x, w, None, out, ..., ..., 1e-6, stream=stream)
         return out
 
-    for columns, dtype, tolerance in [(64, "float32", 1e-5), (30, "float16", 1e-2)]:
+    run = jit(rmsnorm)
+    for columns, dtype, tolerance in [(64, "float32", 1e-5), (30, "float16", 1e-2)] * 3:
         x, w = np.array(random(5, columns, dtype=dtype)), np.array(random(columns, dtype=dtype))
-        close(jit(rmsnorm)(x, w), x / np.sqrt((x.astype("f4") ** 2).mean(1, keepdims=True) + 1e-6) * w, tolerance)
+        close(run(x, w), x / np.sqrt((x.astype("f4") ** 2).mean(1, keepdims=True) + 1e-6) * w, tolerance)
     with pytest.raises(cudaaot.ArgumentError, match="needs a length of at least d = 30"):
-        jit(rmsnorm)(x, w[:8])
+        run(x, w[:8])
 
 
 def test_tensor_maps_follow_their_arrays(hopper, jit, library, random):
