@@ -6,6 +6,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import numpy as np
 import pytest
 from paths import in_c
 
@@ -309,6 +310,8 @@ def test_wrong_devices_and_libraries_are_refused(torch, rand):
         product(x, x, x[0])
     with pytest.raises(cudaaot.ArgumentError, match="product"):
         product(x.to_sparse())
+    with pytest.raises(cudaaot.ArgumentError, match="a lazy negation"):
+        accumulate(torch._neg_view(x), x)
 
 
 def test_an_array_cannot_be_kept_after_its_call(torch, rand):
@@ -339,6 +342,39 @@ def test_one_compiled_graph_serves_every_size(torch, rand, same):
             same(*outs, check_stride=True)
             same(*totals)
             same(*(torch.autograd.grad(out.sum(), (x, w)) for out in outs))
+
+
+def test_compiled_gradients_are_completed_for_every_size(torch, rand, same):
+    from torch.utils.checkpoint import checkpoint
+
+    @cudaaot.op
+    def first(x: Array, y: Array, z: Array, *, stream: OpStream) -> tuple[Array, Array]:
+        return product(x), stream.zeros(y.shape, "int32")
+
+    def model(x, y, z):
+        return checkpoint(lambda *given: first(*given)[0], x, y, z, use_reentrant=False)
+
+    first.gradient(lambda grad: {"x": grad[0].double(), "y": None})
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for n in (3, 5):
+            x, y = rand(n, grad=True), rand(n + 1, 2, grad=True)
+            same(torch.autograd.grad(compiled(x, y, rand(7)).sum(), (x, y)), (x * 0 + 1, y * 0))
+    out = compiled(x, y, rand(7, grad=True))
+    with pytest.raises(cudaaot.StateError, match="no key 'z'"):
+        out.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_compiled_calls_take_what_eager_ones_do(torch, rand, same):
+    def model(x, scale, rows):
+        accumulate(x[1], x[2], 1)
+        return pad(product(x, scale=scale, stream="current"), rows, True)[0]
+
+    for scale, rows in ((2, 1), (np.float32(2), np.int64(1))):
+        xs = [rand(3, 4) * 0 + 1 for _ in range(2)]
+        compiled = torch.compile(model, fullgraph=type(scale) is int)
+        same((compiled(xs[0], scale, rows), xs[0]), (model(xs[1], scale, rows), xs[1]))
 
 
 def test_a_branch_on_a_size_is_guarded_unless_the_run_is_dry(torch, rand):
@@ -408,12 +444,15 @@ def test_dynamo_stays_out_of_the_body_and_keeps_ops_apart(torch, rand, same):
 def test_a_changed_body_or_gradient_misses_the_disk_cache(torch, rand):
     from torch._dynamo.utils import counters
 
-    def outcome(length, slope):
-        @cudaaot.op(name="checks::changing")
-        def changing(x: Array, *, stream: OpStream) -> Array:
-            return stream.zeros(length, x.dtype)
+    settings = {}
 
-        changing.gradient(lambda grad: {"x": product(grad[:2], scale=slope)})
+    @cudaaot.op(name="checks::changing")
+    def changing(x: Array, *, stream: OpStream) -> Array:
+        return stream.zeros(settings["length"], x.dtype)
+
+    def outcome(length, slope):
+        settings["length"] = length
+        changing.gradient(lambda grad: {"x": product(grad[:2], scale=slope)})  # which drops what is compiled
         hits, x = counters["aot_autograd"]["autograd_cache_hit"], rand(2, grad=True)
         out = torch.compile(lambda x: torch.ops.checks.changing(x), fullgraph=True)(x)
         out.sum().backward()

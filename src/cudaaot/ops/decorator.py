@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from importlib import import_module
@@ -71,8 +70,7 @@ def op(
 
     def gradient(backward: F, /) -> F:
         definition.set_gradient(backward)
-        if pytorch := sys.modules.get(f"{__package__}.pytorch.operators"):
-            pytorch.refresh_gradient(definition)
+        registration.refresh_gradient(definition)
         return backward
 
     wrapper.gradient = gradient
@@ -85,8 +83,9 @@ def _function_for(schema: Schema, names: dict[str, Any]) -> Any:
     declared = [inspect.Parameter(each.name, each.passing, default=each.default) for each in schema.parameters]
     values = ", ".join(each.name for each in schema.parameters)
     arrays = ", ".join(each.name for each in schema.parameters if each.kind is Array)
+    scalars = ", ".join(each.name for each in schema.parameters if each.kind is not Array)
     lines = [
-        f"if __is_traced__() and __are_tensors__(stream, {arrays}): return __dispatch__({values})",
+        f"if __is_traced__() and __is_traceable__(stream, [{arrays}], [{scalars}]): return __dispatch__({values})",
         f"return __call__({values}, stream)",
     ]
     stream = inspect.Parameter("stream", inspect.Parameter.KEYWORD_ONLY, default=None)

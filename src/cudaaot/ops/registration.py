@@ -27,6 +27,12 @@ def add(definition: Definition, front: Any, names: dict[str, Any]) -> None:
             raise _failures.pop(definition)
 
 
+def refresh_gradient(definition: Definition) -> None:
+    with _lock:
+        if definition not in _waiting and definition not in _failures:
+            import_module(".pytorch", __package__).refresh_gradient(definition)
+
+
 def require(definition: Definition) -> None:
     if definition in _waiting:
         _register_all()

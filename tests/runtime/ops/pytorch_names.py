@@ -48,6 +48,12 @@ def test_each_kind_of_parameter_reaches_the_body_compiled_too():
             call(X, stream=1)
 
 
+def test_an_operator_needs_one_tensor():
+    define("nothing", "(x: Array | None, *, stream: OpStream) -> Array")
+    with pytest.raises(cudaaot.ArgumentError, match="f needs a tensor, but got only None"):
+        torch.ops.nothing.f(None)
+
+
 @pytest.mark.parametrize("name", ["f", "a::b::c", "a::b.c", "a::b(Tensor x) -> ()", "é::b", "a::b\n", "", 1])
 def test_a_wrong_name_is_refused(name):
     with pytest.raises(cudaaot.ArgumentError, match=r'f: name needs .* "library::op"'):

@@ -7,6 +7,6 @@ A call takes one of three ways:
 - Any other is `torch.ops.<library>.<op>`, whose kernels are in `operators.py`.
 """
 
-from .operators import call, register
+from .operators import call, refresh_gradient, register
 
-__all__ = ["call", "register"]
+__all__ = ["call", "refresh_gradient", "register"]

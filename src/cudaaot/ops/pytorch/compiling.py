@@ -15,11 +15,15 @@ _traced: "WeakSet[Definition]" = WeakSet()
 _keys: "WeakKeyDictionary[Any, tuple[int, Any]]" = WeakKeyDictionary()  # for each compile in progress
 
 
-def are_tensors(stream: object, *arrays: object) -> bool:
+def is_traceable(stream: object, arrays: list[object], scalars: list[object]) -> bool:
     """Dynamo traces this. Any other call is a graph break, and is made or refused as it would be without compiling."""
-    is_current = stream is None or (isinstance(stream, str) and stream == "current")
     given = [array for array in arrays if array is not None]
-    return is_current and len(given) > 0 and all(isinstance(array, torch.Tensor) for array in given)
+    return (
+        (stream is None or (isinstance(stream, str) and stream == "current"))
+        and len(given) > 0
+        and all(isinstance(array, torch.Tensor) for array in given)
+        and all(scalar is None or isinstance(scalar, (int, float, str)) for scalar in scalars)
+    )
 
 
 def keep_dynamo_out(*functions: Callable[..., Any]) -> None:
@@ -29,7 +33,7 @@ def keep_dynamo_out(*functions: Callable[..., Any]) -> None:
         eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
-def note_traced(definition: Definition, results: Any, operators: Mapping[str, Any]) -> None:
+def note_traced(definition: Definition, results: Any, operators: Mapping[Definition, Any]) -> None:
     """Add to the keys of Inductor's and AOTAutograd's disk caches, which know an operator only by its name.
 
     They are taken once Dynamo has traced a graph, so the forward pass can be keyed by its results. The backward pass is
@@ -39,10 +43,9 @@ def note_traced(definition: Definition, results: Any, operators: Mapping[str, An
         return
     _traced.add(definition)
     if context not in _keys:
-        functions = {name: each.definition.body for name, each in list(operators.items())}
-        for name in list(functions):
-            if gradient := operators[name].definition.gradient:
-                functions[f"{name} gradient"] = gradient
+        ops = {operator.name: each for each, operator in list(operators.items())}
+        functions = {name: each.body for name, each in ops.items()}
+        functions |= {f"{name} gradient": each.gradient for name, each in ops.items() if each.gradient}
         _keys[context] = (id(context.fake_mode), hashlib.sha256(fingerprints.of(functions).encode()))
     dynamos_mode, key = _keys[context]
     if id(context.fake_mode) == dynamos_mode:  # later stages have their own, and a hit skips them

@@ -1,7 +1,6 @@
 """Registering ops with PyTorch's dispatcher, and the kernels that it calls."""
 
 import itertools
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -19,7 +18,7 @@ from . import compiling, gradients, schemas, streams
 
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
-_lock = threading.RLock()
+# Only ops/registration.py changes these, under its lock.
 _operators: dict[Definition, "_Operator"] = {}
 _by_name: dict[str, "_Operator"] = {}
 _declarations: dict[str, tuple[str, Any]] = {}  # by name: the schema's text, and the Library that defines it
@@ -29,25 +28,23 @@ _spare_numbers = itertools.count(1)
 def register(definition: Definition, front: Any, names: dict[str, Any]) -> None:
     """`front` is what makes the op's plain calls, and `names` are the globals of the function that users call."""
     name = schemas.name_of(definition)
-    with _lock:
-        earlier = _by_name.get(name)
-        if earlier and _origin(earlier.definition) != _origin(definition):
-            _refuse_clash(definition, name, ".".join(_origin(earlier.definition)))
-        if not earlier and torch._C._jit_get_schemas_for_operator(name):
-            _refuse_clash(definition, name, "another library")
-        operator = _Operator(definition, front, names)
-        if earlier:
-            # Whoever still holds the earlier function must get its own results, compiled too.
-            earlier.take_name(f"{name}_replaced_{next(_spare_numbers)}")
-            compiling.forget(earlier.definition)
-        operator.take_name(name)
-        _operators[definition] = _by_name[name] = operator
+    earlier = _by_name.get(name)
+    if earlier and _origin(earlier.definition) != _origin(definition):
+        _refuse_clash(definition, name, ".".join(_origin(earlier.definition)))
+    if not earlier and torch._C._jit_get_schemas_for_operator(name):
+        _refuse_clash(definition, name, "another library")
+    operator = _Operator(definition, front, names)
+    if earlier:
+        # Whoever still holds the earlier function must get its own results, compiled too.
+        earlier.take_name(f"{name}_replaced_{next(_spare_numbers)}")
+        compiling.forget(earlier.definition)
+    operator.take_name(name)
+    _operators[definition] = _by_name[name] = operator
 
 
 def refresh_gradient(definition: Definition) -> None:
-    if operator := _operators.get(definition):
-        operator.take_gradient()
-        compiling.forget(definition)
+    _operators[definition].take_gradient()
+    compiling.forget(definition)
 
 
 def call(definition: Definition, values: Sequence[Any]) -> Any:
@@ -66,7 +63,7 @@ class _Operator:
         self._mutates = any(each.is_mutated for each in definition.schema.parameters)
         self._is_one_tuple = definition.schema.returns_tuple and len(definition.schema.results) == 1
         self.take_gradient()
-        compiling.keep_dynamo_out(definition.body)
+        compiling.keep_dynamo_out(definition.body, names["__in_python__"].func)
 
     def take_gradient(self) -> None:
         if self.definition.schema.results and not self._mutates:
@@ -83,16 +80,17 @@ class _Operator:
         kernels: Any = torch.library.Library(namespace, "FRAGMENT")
         kernels.impl(short, self._kernel(self._run), "CompositeExplicitAutograd")  # so we word a wrong device's error
         kernels.impl(short, self._kernel(self._shortcut, "None"), "Autograd")
+        if self._mutates:  # PyTorch's own handling of these takes the result for the mutated argument
+            for key in ("Negative", "Conjugate"):
+                kernels.impl(short, torch.library.fallthrough_kernel, key)
         torch.library.register_fake(name, self._kernel(self._fake), lib=kernels)
-        self._kernels = kernels
+        self.name, self._kernels = name, kernels
 
-        passed = (
-            f"{each.name}={each.name}" if each.kind is each.KEYWORD_ONLY else each.name for each in self._parameters
-        )
+        passed = [f"{it.name}={it.name}" if it.kind is it.KEYWORD_ONLY else it.name for it in self._parameters]
         line = f"return __call__({', '.join(passed)}){',' if self._is_one_tuple else ''}"
         bare = [each.replace(kind=each.POSITIONAL_ONLY, default=each.empty) for each in self._parameters]
         self.dispatch = function_with(bare, [line], {"__call__": overload}, self.definition.schema.name)
-        self._names.update(__dispatch__=self.dispatch, __are_tensors__=compiling.are_tensors)
+        self._names.update(__dispatch__=self.dispatch, __is_traceable__=compiling.is_traceable)
         self._names["__is_traced__"] = torch.compiler.is_dynamo_compiling
 
     def _kernel(self, target: Callable[..., Any], *more: str) -> Any:
@@ -105,7 +103,7 @@ class _Operator:
 
     def _fake(self, *values: Any) -> Any:
         results = streams.run_dry(self.definition, *values)
-        compiling.note_traced(self.definition, results, _by_name)
+        compiling.note_traced(self.definition, results, _operators)
         return results
 
     def _autograd(self, *given: Any) -> Any:
@@ -126,10 +124,8 @@ class _Operator:
             with enable_single_level_autograd_function():
                 return self._record(*values)
         # The kernel below marks what it writes, which for a subclass may be another tensor, or none.
-        subclasses = [
-            each for each in streams.mutated(self.definition, values) if type(each) not in streams.PLAIN_TYPES
-        ]
-        torch.autograd.graph.increment_version(subclasses)
+        written = streams.mutated(self.definition, values)
+        torch.autograd.graph.increment_version([each for each in written if type(each) not in streams.PLAIN_TYPES])
         with torch._C._AutoDispatchBelowAutograd():
             return self.dispatch(*values)
 

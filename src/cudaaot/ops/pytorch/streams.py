@@ -124,7 +124,9 @@ def _first_tensor(definition: Definition, values: Sequence[Any]) -> Any:
     name = definition.schema.name
     pairs = zip(definition.schema.parameters, values, strict=True)
     tensors = {each.name: _checked(name, each, value) for each, value in pairs if each.kind is Array}
-    (first, like), *others = (each for each in tensors.items() if each[1] is not None)
+    if not (given := [each for each in tensors.items() if each[1] is not None]):
+        raise ArgumentError(f"{name} needs a tensor, but got only None")
+    (first, like), *others = given
     for other, tensor in others:
         if tensor.device != like.device:
             got = f"{first} is on {like.device} and {other} on {tensor.device}"
