@@ -37,7 +37,10 @@ def _launch(stream, kernel, options, arguments):
         {"multiply": _multiply, "add": _add}[kernel.name.partition("_")[0]](*values)
 
 
-config.cpp.vec_isa_ok = False  # finding out takes 20 seconds
-cudaaot.compile = partial(cudaaot.compile, target="sm_90")
-streams.TensorStream._launch = _launch
-streams._device_of = lambda definition, tensor: 0
+@pytest.fixture(scope="module", autouse=True)
+def cpu_tensors():
+    with pytest.MonkeyPatch.context() as patch, config.patch({"cpp.vec_isa_ok": False}):  # probing that is slow
+        patch.setattr(cudaaot, "compile", partial(cudaaot.compile, target="sm_90"))
+        patch.setattr(streams.TensorStream, "_launch", _launch)
+        patch.setattr(streams, "_device_of", lambda definition, tensor: 0)
+        yield

@@ -11,11 +11,11 @@ import pytest
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")]
 
 
-@pytest.mark.parametrize("file", ["pytorch_names.py", "pytorch_on_standin.py", "pytorch_on_cpu.py"])
-def test_the_tests_of(file, needs_child):
+def test_names_cpu_tensors_and_the_stand_in(needs_child):
     if needs_child:
         pytest.skip("tests/gpu does this where there is a real driver")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", str(Path(__file__).with_name(file))]
+    files = [str(Path(__file__).with_name(f"pytorch_{name}.py")) for name in ("names", "on_cpu", "on_standin")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     environment.pop("PYTEST_XDIST_WORKER", None)
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
