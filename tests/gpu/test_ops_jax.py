@@ -60,7 +60,7 @@ def each_element(array):
 
 @pytest.fixture(scope="module")
 def axpy(kernels):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::axpy")
     def axpy(x: Array, y: Array | None = None, a: float = 1.0, *, stream: OpStream) -> Array:
         out = stream.empty_like(x)
         kernels.kernel("axpy")(x, y, out, a, x.size, **each_element(x), stream=stream)
@@ -71,7 +71,7 @@ def axpy(kernels):
 
 @pytest.fixture(scope="module")
 def multiply(kernels):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::multiply")
     def multiply(x: Array, y: Array, *, stream: OpStream) -> Array:
         out = stream.empty_like(x)
         kernels.kernel("multiply")(x, y, out, x.size, **each_element(x), stream=stream)
@@ -181,7 +181,7 @@ def test_eager_gradients_and_shard_map(jax, multiply, axpy, random):
 
 
 def test_a_ref_is_mutated(jax, jit, kernels, random):
-    @cudaaot.op(mutates=["total"])
+    @cudaaot.op(mutates=["total"], name="jax_on_gpu::accumulate")
     def accumulate(total: Array, x: Array, *, stream: OpStream) -> None:
         kernels.kernel("axpy")(x, total, total, 1.0, x.size, **each_element(x), stream=stream)
 
@@ -193,7 +193,7 @@ def test_a_ref_is_mutated(jax, jit, kernels, random):
 
 
 def test_fills_copies_temporaries_and_rows(jit, axpy, random):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::padded")
     def padded(x: Array, *, stream: OpStream) -> tuple[Array, Array, Array]:
         out, wide, narrow = stream.zeros((6, 3), x.dtype), stream.empty(11, "complex64"), stream.zeros(5, "uint8")
         stream.copy(out[1:4], axpy(x[1:], a=2))
@@ -212,7 +212,7 @@ def test_fills_copies_temporaries_and_rows(jit, axpy, random):
 
 
 def test_contracts_choose_and_refuse(jit, library, random):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::rmsnorm")
     def rmsnorm(x: Array, w: Array, *, stream: OpStream) -> Array:
         out = stream.empty_like(x)
         library.kernel("rmsnorm", T=x.dtype, VEC=(4, 1))(x, w, None, out, ..., ..., 1e-6, stream=stream)
@@ -227,7 +227,7 @@ def test_contracts_choose_and_refuse(jit, library, random):
 
 
 def test_tensor_maps_follow_their_arrays(hopper, jit, library, random):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::tiles")
     def tiles(x: Array, *, stream: OpStream) -> Array:
         out = stream.empty((3, 8, 16), x.dtype)
         library.kernel("tiled")((x, cudaaot.TensorMap(x[8:], (8, 16)), out), grid=2, block=1, stream=stream)
@@ -240,7 +240,7 @@ def test_tensor_maps_follow_their_arrays(hopper, jit, library, random):
 
 
 def test_a_cooperative_launch(jit, kernels, random):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::reverse")
     def reverse(x: Array, *, stream: OpStream) -> Array:
         out = stream.empty_like(x)
         kernels.kernel("reverse")(x, stream.empty_like(x), out, **each_element(x), cooperative=True, stream=stream)
@@ -252,7 +252,7 @@ def test_a_cooperative_launch(jit, kernels, random):
 
 
 def test_clusters_and_dependent_launches(hopper, jit, kernels, random):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::add_six")
     def add_six(x: Array, *, stream: OpStream) -> Array:
         for cluster in (2, 4):
             x, source = stream.empty_like(x), x
@@ -268,7 +268,7 @@ def test_clusters_and_dependent_launches(hopper, jit, kernels, random):
 def test_an_executable_outlives_its_package(jax, random):
     package = cudaaot.compile("__global__ void twice(const float* x, float* out) { *out = 2 * *x; }")
 
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_gpu::twice")
     def twice(x: Array, *, stream: OpStream) -> Array:
         out = stream.empty_like(x)
         package.kernel("twice")(x, out, grid=1, block=1, stream=stream)

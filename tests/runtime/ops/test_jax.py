@@ -48,13 +48,13 @@ def launches(driver):
     return launches
 
 
-def op_of(body, **keywords):
+def op_of(body):
     """An op of one array. `body(x, stream)` gives its result."""
 
     def made(x: Array, *, stream: OpStream) -> Array:
         return body(x, stream)
 
-    return cudaaot.op(made, **keywords)
+    return cudaaot.op(made, name="jax_on_cpu::made")
 
 
 def clone(x, stream):
@@ -80,7 +80,7 @@ def sizes_of(kernel):
 
 @pytest.fixture
 def rmsnorm(library):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_cpu::rmsnorm")
     def rmsnorm(x: Array, w: Array, bias: Array | None = None, eps: float = 0.5, *, stream: OpStream) -> Array:
         rmsnorm.traces += 1
         out = stream.empty(x.shape, x.dtype)
@@ -95,7 +95,7 @@ def rmsnorm(library):
 def first():
     """It copies x."""
 
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_cpu::first")
     def first(x: Array, w: Array | None = None, scale: float = 1.0, *, stream: OpStream) -> Array:
         return clone(x, stream)
 
@@ -232,7 +232,7 @@ def test_a_call_that_queues_nothing_is_no_custom_call(launches, rmsnorm):
 
 
 def test_a_call_with_no_result_still_launches(launches, package):
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_cpu::show")
     def show(x: Array, *, stream: OpStream) -> None:
         package.kernel("takes_const_floats")(x, **ONE, stream=stream)
 
@@ -243,7 +243,7 @@ def test_a_call_with_no_result_still_launches(launches, package):
 def swap():
     """It gives x's old value, and sets its first row to y's last."""
 
-    @cudaaot.op(mutates=["x"])
+    @cudaaot.op(mutates=["x"], name="jax_on_cpu::swap")
     def swap(x: Array, y: Array, *, stream: OpStream) -> tuple[Array | None, Array]:
         old = clone(x, stream)
         stream.fill(x[-1:], 9)
@@ -323,7 +323,7 @@ def test_a_gradient_is_differentiated_in_turn_and_may_be_replaced(first):
 def test_a_tuples_gradient_has_zeros_and_is_cast():
     seen = []
 
-    @cudaaot.op
+    @cudaaot.op(name="jax_on_cpu::many")
     def many(x: Array, index: Array, *, stream: OpStream) -> tuple[Array, Array, Array, Array | None]:
         return clone(x, stream), clone(x, stream), clone(index, stream), None
 
