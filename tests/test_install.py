@@ -1,10 +1,16 @@
 """cudaaot, installed outside the checkout in each way that people get it."""
 
 import json
+import os
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
+import standin
+from building import program
 from installs import GIT_IDENTITY, new_environment, pip_install, release, run
-from projects import manifest, write_project
+from projects import ROOT, manifest, write_project
 
 import cudaaot
 from cudaaot.errors import ToolchainError
@@ -85,3 +91,32 @@ def test_with_no_toolkit_it_reads_packages_and_says_how_to_build(dist, project, 
     for command in (["build"], ["export", "build/demo.cudaaot", "--format", "fatbin"]):
         error = run(bin_ / "cudaaot", *command, cwd=project, status=1).stderr
         assert error.startswith("error: ") and "pip install 'cuda-toolkit[" in error
+
+
+LAUNCH = """
+import cudaaot
+from paths import in_c
+kernel, stream = cudaaot.load("build/demo.cudaaot").kernel("mark"), cudaaot.Stream()
+out = stream.empty(1, "uint32")
+in_c(lambda: kernel(out, grid=1, block=1, stream=stream))
+print(cudaaot.__file__)
+"""
+
+
+def test_a_manylinux_wheel_launches_in_c_with_no_compiler(dist, project, tmp_path):
+    pytest.importorskip("auditwheel")
+    checkout = shutil.copytree(dist.parent, tmp_path / "checkout", ignore=shutil.ignore_patterns("dist", ".git"))
+    (checkout / "scripts").mkdir()
+    script = shutil.copy(ROOT / "scripts/build-wheel", checkout / "scripts")
+    tools = {"PYTHON": sys.executable, "PATH": f"{Path(program('patchelf')).parent}:{os.environ['PATH']}"}
+    assert "did not compile" in run(script, "--no-isolation", env=tools | {"CC": "false"}, status=1).stderr
+    run(script, "--no-isolation", env=tools)
+    (wheel,) = checkout.glob("dist/*-manylinux*.whl")
+
+    cudaaot.build(project)
+    bin_ = new_environment(tmp_path / "env", toolkit=False)
+    bare = {"PATH": bin_, "PYTHONPATH": ROOT / "tests", "LD_LIBRARY_PATH": standin.build(tmp_path).parent}
+    pip_install(wheel, python=bin_ / "python", env=bare)
+    (launcher,) = bin_.parent.glob("lib/*/site-packages/cudaaot/runtime/_launcher*.so")
+    assert run(program("patchelf"), "--print-rpath", launcher).stdout.strip() == ""
+    assert run(bin_ / "python", "-c", LAUNCH, cwd=project, env=bare).stdout.startswith(str(bin_.parent))
