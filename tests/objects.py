@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from cudaaot.targets import Target
+from cudaaot.toolchain import nvfatbin
 from cudaaot.toolchain.discovery import find_toolkit
 
 CALLER = "__device__ int by(int); __global__ void twice(int* d) { d[threadIdx.x] = by(d[threadIdx.x]); }\n"
@@ -32,6 +34,12 @@ def nvcc(source, options="-dc -arch=sm_80"):
 @cache
 def host_object(source="int on_the_host(void) { return 1; }"):
     return _output(["gcc", "-c", "unit.c", "-o", "out"], {"unit.c": source.encode()})
+
+
+def bundle(*held):
+    """A fatbin of these targets and their code."""
+    library = find_toolkit().parts.get("nvfatbin") or pytest.skip("this toolkit has no nvFatbin")
+    return nvfatbin.bundle(library, [(Target.parse(target), code) for target, code in held])
 
 
 def holding(fatbin):

@@ -1,13 +1,11 @@
 """A fatbin as a source."""
 
 import pytest
-from building import FILL, TOOLKIT, build, code, images, kernels
-from objects import nvcc
+from building import FILL, build, code, images, kernels
+from objects import bundle, nvcc
 from samples import assembled, cubin_of, fatbin_of, ptx_of
 
 import cudaaot
-from cudaaot.targets import Target
-from cudaaot.toolchain import nvfatbin
 
 pytestmark = pytest.mark.slow
 
@@ -20,10 +18,6 @@ def from_fatbin(folder, data, targets, **settings):
 
 def targets(result):
     return [str(image.target) for image in images(result)]
-
-
-def bundle(*held):
-    return nvfatbin.bundle(TOOLKIT.parts["nvfatbin"], [(Target.parse(target), data) for target, data in held])
 
 
 @pytest.mark.parametrize("mode", ["none", "speed", "size"])

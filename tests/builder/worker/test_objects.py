@@ -6,16 +6,22 @@ from contextlib import nullcontext
 
 import pytest
 from building import FILL, TOOLKIT, build, code, images, kernels, machine_code
-from objects import BY, CALLER, FACTOR, SPARE, archive, holding, host_object, nvcc
+from objects import BY, CALLER, FACTOR, SPARE, archive, bundle, holding, host_object, nvcc
 from projects import write_project
 from samples import assembled, ptx_of
 from watching import empty_cache
 
 import cudaaot
 from cudaaot.binary import fatbin
+from cudaaot.builder.cache.local import Cache
+from cudaaot.builder.cache.stat_memo import StatMemo
 from cudaaot.builder.inputs import libraries
+from cudaaot.builder.inputs.tools import find_tools
+from cudaaot.builder.job import Job
+from cudaaot.builder.settings import resolve_settings
+from cudaaot.builder.worker.image import _final_code
 from cudaaot.targets import Target
-from cudaaot.toolchain import nvfatbin
+from cudaaot.toolchain.nvjitlink import Input
 
 pytestmark = pytest.mark.slow
 
@@ -148,6 +154,15 @@ def test_other_code_can_call_lto_ir(tmp_path):
         assert sorted(kernels(result)) == ["reset", "twice"] and "_Z2byi" in functions(result)
 
 
+def test_ptx_that_is_too_new_for_the_assembler_is_left_to_the_linker():
+    """As when pip has installed a later nvJitLink, whose optimiser writes it."""
+    tools = find_tools(Cache(resolve_settings().cache_dir), StatMemo())
+    older = tools._replace(toolkit=tools.toolkit._replace(release=(12, 0)))
+    job = Job("image", ("k.cu",), Target(80), tree=None, link="lto")
+    cubin, _, assembler = _final_code(job, [Input("k.cu", "ptx", ptx_of(FILL))], older)
+    assert assembler == "nvjitlink" and list(machine_code(cubin)) == ["_Z4fillPi"]
+
+
 def test_lto_falls_back_to_rdc_for_a_library_without_lto_ir(tmp_path, vendor):
     result = link(tmp_path, {"lib/libvendor.a": vendor}, kind="lto")
     assert result.messages == ('libvendor.a(by.o): warning: it has no LTO IR for sm_80, so this is linked as "rdc"',)
@@ -162,8 +177,7 @@ def test_an_object_that_launches_a_kernel_gets_the_device_runtime(tmp_path):
 def test_a_library_links_with_a_toolkit_that_has_no_nvcc(tmp_path):
     def member(source):
         ptx = ptx_of(source, "compute_80", "-rdc=true")
-        held = [(Target(80), assembled(ptx, "sm_80", "-c")[0]), (Target(80, virtual=True), ptx)]
-        return nvfatbin.bundle(TOOLKIT.parts["nvfatbin"], held)
+        return bundle(("sm_80", assembled(ptx, "sm_80", "-c")[0]), ("compute_80", ptx))
 
     files = {"lib/libvendor.a": archive(spare=holding(member(SPARE)), by=holding(member(BY)))}
     result = link(tmp_path, files | {"f.fatbin": member(FACTOR)}, sources='"k.cu", "f.fatbin"', targets="80, 90")

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from cudaaot.binary import zstd
+from cudaaot.binary.ptx import read_header
 from cudaaot.image import Tool, joined
+from cudaaot.package.selection import cuda_for_ptx
 from cudaaot.toolchain import diagnostics, nvjitlink, nvptxcompiler, ptx_cleanup, ptxas
 from cudaaot.toolchain.nvjitlink import Input
 from ..inputs.tools import Tools
@@ -177,7 +179,7 @@ def _cleaned(ptx: bytes, job: Job, stage: Stage, sources: list[str], by_nvrtc: b
 def _final_code(job: Job, inputs: list[Input], tools: Tools) -> tuple[bytes, str, str | None]:
     """The image's bytes, and the log and the name of what assembled it, if anything did."""
     name, form, code = inputs[0]
-    if job.link and (len(inputs) > 1 or form != "ptx" or _UNRESOLVED.search(code)):
+    if job.link and (len(inputs) > 1 or form != "ptx" or _UNRESOLVED.search(code) or _is_too_new(code, tools)):
         return *link(job, inputs, tools), "nvjitlink"
     if form == "cubin":
         return code, "", None
@@ -186,6 +188,12 @@ def _final_code(job: Job, inputs: list[Input], tools: Tools) -> tuple[bytes, str
     if job.target.virtual:
         return code, "", None
     return cubin, log, "nvptxcompiler" if tools.nvptxcompiler else "ptxas"
+
+
+def _is_too_new(ptx: bytes, tools: Tools) -> bool:
+    """pip may install a later nvJitLink than the rest of the toolkit, and only it can then assemble its PTX."""
+    header = read_header(ptx)
+    return header is not None and cuda_for_ptx(header[0]) > tools.toolkit.release
 
 
 def _assemble(job: Job, name: str, ptx: bytes, tools: Tools) -> tuple[bytes, str]:
