@@ -37,7 +37,8 @@ def test_a_kernel_calls_into_a_static_library(tmp_path, stream, sm, link, option
     module = f'sources = "k.cu"\nlink = "{link}"\noptions = ["-Llib", "-lvendor"]'
     package = cudaaot.load(build(tmp_path, CALLER, module, f"targets = {sm}", files).package)
     assert doubled(package, stream) == [0, 2, 4, 6]
-    stream.fill(package.variable("two"), 3)
+    three = np.array([3], np.int32).view(np.uint8)  # a library's variable has no C++ type, and so is bytes
+    stream.copy(package.variable("two"), three)
     assert doubled(package, stream) == [0, 3, 6, 9]
 
 
