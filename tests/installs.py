@@ -39,6 +39,11 @@ def run_python(script, *arguments, **options):
     return run(sys.executable, "-c", dedent(script), *arguments, **options)
 
 
+def importing(*folders):
+    """The environment of a process that imports from those, and then as this one does from any folder."""
+    return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, [*folders, *sys.path]))}
+
+
 def pip_install(*arguments, python=sys.executable, **options):
     return run(python, "-m", "pip", "install", "--no-build-isolation", *arguments, **options)
 
