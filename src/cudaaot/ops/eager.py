@@ -16,12 +16,15 @@ class Framework(NamedTuple):
 
     stream_type: type[OpStream]  # C makes one without its `__init__`
     library: Library
-    # `empty(like, shape, dtype=...)` for PyTorch, whose dtype may be left out, and `empty(shape, dtype)` for CuPy.
+    # `empty(like, shape, dtype=...)` for PyTorch, and `empty(shape, dtype)` for CuPy.
     empty: Callable[..., Any]
     dtypes: dict[str, tuple[DType, Any]]  # by plain name: ours and the library's
     zeros: Callable[..., Any] | None = None  # called as `empty` is
     empty_strided: Callable[..., Any] | None = None  # the same, with strides after the shape
     current_device: Callable[[], int] | None = None  # where `empty` allocates, if not beside `like`
+    # `direct_empty(shape, strides, dtype)` takes half the time of those two, but allocates on `direct_device()`.
+    direct_empty: Callable[..., Any] | None = None
+    direct_device: Callable[[], int] | None = None
     guards: tuple[Callable[[], object], ...] = ()  # while one is true, a call must go through the library's own ways
     forward_ad: Any = None  # PyTorch's module. So must a call while its `_current_level` is not -1
     is_grad_enabled: Callable[[], bool] | None = None  # for arrays that have `requires_grad`

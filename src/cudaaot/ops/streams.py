@@ -58,7 +58,7 @@ class Array(Borrowed):
 class OpStream(Lender):
     """The stream of one call of an op. Launch on it, and allocate from it: the memory is the caller's library's."""
 
-    __slots__ = ("_framework", "_like")  # `_like` is the first argument and its dtype, for allocating beside it
+    __slots__ = ("_framework", "_like")  # `_like` is the first argument, for allocating beside it
 
     if TYPE_CHECKING:  # the base class does these, in C where it can
 

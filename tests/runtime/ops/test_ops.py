@@ -29,7 +29,7 @@ class ndarray(producers.DLPackArray):
     def __init__(self, shape, dtype, strides=None):
         super().__init__(cupy.address, dtype, shape, strides, device=(2, cupy.device))
         cupy.address += 4096
-        self.device = Device(id=cupy.device)
+        self.device, self.data = Device(id=cupy.device), SimpleNamespace(ptr=self.address)
 
     def transpose(self, axes):
         return ndarray(tuple(self.shape[axis] for axis in axes), self.element, tuple(self.steps[axis] for axis in axes))

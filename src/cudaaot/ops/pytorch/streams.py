@@ -32,12 +32,12 @@ _SYMBOLIC = {
 class TensorStream(OpStream):
     __slots__ = ()
 
-    _like: Any  # an argument and its dtype, as C has them
+    _like: Any  # an argument
 
     def _allocate(self, shape: Axes, dtype: DType, order: Axes) -> Any:
         if dtype not in _DTYPES:
             raise ArgumentError(f"{self._name}: PyTorch has no dtype {dtype}")
-        like, theirs = self._like[0], _DTYPES[dtype][1]
+        like, theirs = self._like, _DTYPES[dtype][1]
         if list(order) == sorted(order):
             return like.new_empty(shape, dtype=theirs)
         return like.new_empty_strided(shape, strides_in_order(shape, order), dtype=theirs)
@@ -86,7 +86,7 @@ def run(definition: Definition, *values: Any) -> Any:
         like = _first_tensor(definition, values)
         library = foreign.library_of(like)
         stream = TensorStream(definition.schema.name, _device_of(definition, like), library)
-        stream._like = (like, None)
+        stream._like = like
         if library and library.exchange_api and type(like) in PLAIN_TYPES:
             eager.frameworks.update(dict.fromkeys(PLAIN_TYPES, _framework(library)))
         checked = definition.checked(values)
@@ -97,7 +97,7 @@ def run(definition: Definition, *values: Any) -> Any:
 def run_dry(definition: Definition, *values: Any) -> Any:
     like = _first_tensor(definition, values)
     stream = DryStream(definition.schema.name, like.device.index if like.is_cuda else None)
-    stream._like = (like, None)
+    stream._like = like
     return definition.run(stream, checked(definition, values))
 
 
@@ -156,6 +156,7 @@ def _holds(condition: Any) -> bool:
 
 @cache
 def _framework(library: Library) -> eager.Framework:
+    has_cuda = torch.cuda.is_initialized()
     return eager.Framework(
         TensorStream,
         library,
@@ -163,6 +164,9 @@ def _framework(library: Library) -> eager.Framework:
         _DTYPES,
         zeros=torch.Tensor.new_zeros,
         empty_strided=torch.Tensor.new_empty_strided,
+        # It is what Inductor's code allocates with.
+        direct_empty=getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None) if has_cuda else None,
+        direct_device=torch._C._cuda_getDevice if has_cuda else None,
         guards=(
             torch._C._is_torch_function_mode_enabled,
             torch._C._len_torch_dispatch_stack,

@@ -35,10 +35,11 @@ class Lender(extension.Allocator):
 class Borrowed:
     """An array that is lent to an op for one call."""
 
-    __slots__ = ("_is_new", "_is_writable", "_stream", "_value")
+    __slots__ = ("_described", "_is_new", "_is_writable", "_stream", "_value")
 
     _stream: Lender
     _value: Any  # the library's own array
+    _described: bytes  # set if C made it: the C ArrayRef, so that each launch need not ask the library
     _is_new: bool  # the stream made it, so it may be a result
     _is_writable: bool
 

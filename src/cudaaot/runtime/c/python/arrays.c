@@ -214,6 +214,14 @@ static bool read_view(Call *call, PyObject *parts, bool with_axes, ArrayRef *arr
     return !with_axes || (itemsize > 0 && reinterpret(array, itemsize));
 }
 
+/* Only the axes that it has. */
+static bool copy_array(ArrayRef *to, const ArrayRef *from) {
+    memcpy(to, from, offsetof(ArrayRef, shape));
+    for (int axis = 0; axis < from->ndim; axis++)
+        to->shape[axis] = from->shape[axis], to->strides[axis] = from->strides[axis];
+    return true;
+}
+
 /* The stream of an op's Array, if C may launch on it. Else null. */
 PyObject *op_of(PyObject *value) {
     PyObject *op = PyObject_TypeCheck(value, state.Borrowed_type) ? FIELD(value, Borrowed, _stream) : NULL;
@@ -223,19 +231,13 @@ PyObject *op_of(PyObject *value) {
 static bool read_borrowed(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {
     PyObject *op = call->op;
     if (op_of(value) != op) return false;
+    PyObject *described = FIELD(value, Borrowed, _described);
+    if (described && !keeps_owners(call)) return copy_array(array, (const ArrayRef *)PyBytes_AS_STRING(described));
     call->op = NULL;
     bool is_read = read_array(call, FIELD(value, Borrowed, _value), with_axes, array);
     call->op = op;
     array->writable = is_read && array->writable && FIELD(value, Borrowed, _is_writable) == Py_True;
     return is_read;
-}
-
-/* Only the axes that it has. */
-static bool copy_array(ArrayRef *to, const ArrayRef *from) {
-    memcpy(to, from, offsetof(ArrayRef, shape));
-    for (int axis = 0; axis < from->ndim; axis++)
-        to->shape[axis] = from->shape[axis], to->strides[axis] = from->strides[axis];
-    return true;
 }
 
 bool read_array(Call *call, PyObject *value, bool with_axes, ArrayRef *array) {

@@ -32,7 +32,7 @@
     X(Capture, id) X(Capture, resources) X(Capture, objects) X(Capture, launches) X(ForeignCapture, semaphore) \
     X(CapturedLaunch, node) X(CapturedLaunch, kernel) X(CapturedLaunch, config) X(CapturedLaunch, resources) \
     X(CapturedLaunch, owners) X(Borrowed, _stream) X(Borrowed, _value) X(Borrowed, _is_writable) \
-    X(Lender, _target) X(Lender, _device)
+    X(Borrowed, _described) X(Lender, _target) X(Lender, _device)
 
 /* A borrowed reference, or null for a slot that is not set. */
 #define FIELD(object, type, name) (*(PyObject **)((char *)(object) + state.type##_##name))
@@ -52,7 +52,8 @@
     X(grid) X(block) X(stream) X(shared_bytes) X(cluster) X(cooperative) X(dependent) X(current) X(max_version) \
     X(box) X(swizzle) X(l2_promotion) X(steps) X(fill_nan) X(_launch) X(_encode) X(_find) X(append) \
     X(_empty) X(_empty_like) X(_zeros) X(_dense) X(dtype) X(shape) X(_current_level) \
-    X(requires_grad) X(device) X(id) X(__cuda_stream__) X(__dlpack__)
+    X(requires_grad) \
+    X(code) X(itemsize) X(data) X(ptr) X(device) X(id) X(__cuda_stream__) X(__dlpack__)
 
 #define DECLARE_OFFSET(type, name) Py_ssize_t type##_##name;
 #define DECLARE_TYPE(type) PyTypeObject *type##_type; Py_ssize_t type##_length; /* of a NamedTuple */

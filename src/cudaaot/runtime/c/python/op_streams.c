@@ -19,7 +19,9 @@ PyObject *lend_array(PyObject *stream, PyObject *value, PyObject *shape, const A
     OP_FIELD(lent, Array, ndim) = PyLong_FromLong(array->ndim);
     OP_FIELD(lent, Array, strides) = tuple_of(array->strides, array->ndim, 1);
     OP_FIELD(lent, Array, size) = count_items(array->shape, array->ndim, &size) ? PyLong_FromLongLong(size) : NULL;
-    if (!OP_FIELD(lent, Array, strides) || !OP_FIELD(lent, Array, size)) Py_CLEAR(lent);
+    FIELD(lent, Borrowed, _described) = PyBytes_FromStringAndSize((const char *)array, sizeof *array);
+    if (!OP_FIELD(lent, Array, strides) || !OP_FIELD(lent, Array, size) || !FIELD(lent, Borrowed, _described))
+        Py_CLEAR(lent);
     return lent;
 }
 
@@ -99,31 +101,75 @@ static PyObject *find_dtype(PyObject *framework, PyObject *dtype) {
 
 typedef enum { EMPTY, ZEROS, EMPTY_STRIDED } Maker;
 
+/* Steals the reference, which may be null. It gives -1 after an exception. */
+static long take_long(PyObject *number) {
+    long value = number ? PyLong_AsLong(number) : -1;
+    Py_XDECREF(number);
+    return value;
+}
+
+/* Completes the description of an array that the library has just made. */
+static bool describe_new(PyObject *value, bool is_torch, PyObject *dtype, ArrayRef *array) {
+    void *address = NULL;
+    if (is_torch) {
+        if (!PyDict_GetItem(ops.frameworks, (PyObject *)Py_TYPE(value)) ||
+            state.torch.data_ptr((TorchTensor)(value + 1), &address))
+            return false;
+    } else {
+        PyObject *memory = PyObject_GetAttr(value, names.data);
+        address = (void *)take_long(memory ? PyObject_GetAttr(memory, names.ptr) : NULL);
+        Py_XDECREF(memory);
+    }
+    ArrayRef packed;
+    packed.ndim = array->ndim;
+    memcpy(packed.shape, array->shape, array->ndim * sizeof *array->shape);
+    array->address = (uintptr_t)address;
+    array->dense = lay_out(&packed, NULL) && is_packed_as(&packed, array->strides);
+    array->writable = true;
+    array->any_strides = false;
+    return !PyErr_Occurred() && (array->dtype = take_long(PyObject_GetAttr(dtype, names.code))) != -1 &&
+           (array->itemsize = take_long(PyObject_GetAttr(dtype, names.itemsize))) != -1 && address;
+}
+
+static PyObject *call_maker(PyObject *stream, PyObject *function, bool with_strides, PyObject *shape,
+                            const ArrayRef *array, PyObject *their_dtype) {
+    PyObject *framework = OP_FIELD(stream, OpStream, _framework);
+    bool is_method = OP_FIELD(framework, Framework, current_device) == Py_None &&
+                     function != OP_FIELD(framework, Framework, direct_empty);
+    PyObject *strides = with_strides ? tuple_of(array->strides, array->ndim, 1) : NULL, *arguments[4];
+    if (with_strides && !strides) return NULL;
+    size_t count = 0;
+    if (is_method) arguments[count++] = OP_FIELD(stream, OpStream, _like);
+    arguments[count++] = shape;
+    if (strides) arguments[count++] = strides;
+    arguments[count] = their_dtype; /* a tensor's methods take it by name */
+    PyObject *keywords = is_method ? ops.dtype_keyword : NULL;
+    PyObject *value = PyObject_Vectorcall(function, arguments, count + !is_method, keywords);
+    Py_XDECREF(strides);
+    return value;
+}
+
 /* It has declined only if it gives null with no exception. `given` is the object that `array`'s shape was read from. */
 static PyObject *allocate(PyObject *stream, Maker maker, PyObject *given, ArrayRef *array, PyObject *dtype) {
-    PyObject *like = OP_FIELD(stream, OpStream, _like), *framework = OP_FIELD(stream, OpStream, _framework);
+    PyObject *framework = OP_FIELD(stream, OpStream, _framework), *pair = find_dtype(framework, dtype);
     PyObject *function = maker == EMPTY   ? OP_FIELD(framework, Framework, empty)
                          : maker == ZEROS ? OP_FIELD(framework, Framework, zeros)
                                           : OP_FIELD(framework, Framework, empty_strided);
-    bool is_torch = OP_FIELD(framework, Framework, current_device) == Py_None;
-    bool is_alike = is_torch && dtype == PyTuple_GET_ITEM(like, 1);
-    PyObject *pair = is_alike ? NULL : find_dtype(framework, dtype);
-    if (function == Py_None || (!is_alike && !pair)) return NULL;
+    if (function == Py_None || !pair) return NULL;
+    bool is_direct = maker != ZEROS && OP_FIELD(framework, Framework, direct_empty) != Py_None &&
+                     take_long(PyObject_CallNoArgs(OP_FIELD(framework, Framework, direct_device))) ==
+                         long_of(OP_FIELD(stream, OpStream, _device));
+    if (PyErr_Occurred()) return NULL;
+    if (is_direct) function = OP_FIELD(framework, Framework, direct_empty);
 
+    PyObject *ours = PyTuple_GET_ITEM(pair, 0), *theirs = PyTuple_GET_ITEM(pair, 1), *value = NULL;
     PyObject *shape = PyTuple_CheckExact(given) ? Py_NewRef(given) : tuple_of(array->shape, array->ndim, 1);
-    PyObject *strides = shape && maker == EMPTY_STRIDED ? tuple_of(array->strides, array->ndim, 1) : NULL;
-    PyObject *arguments[4], *value = NULL;
-    size_t count = 0;
-    if (is_torch) arguments[count++] = PyTuple_GET_ITEM(like, 0);
-    arguments[count++] = shape;
-    if (strides) arguments[count++] = strides;
-    if (pair) arguments[count] = PyTuple_GET_ITEM(pair, 1); /* PyTorch takes it by name */
-    PyObject *keywords = is_torch && pair ? ops.dtype_keyword : NULL;
-    if (shape && (strides || maker != EMPTY_STRIDED))
-        value = PyObject_Vectorcall(function, arguments, count + !is_torch, keywords);
-    Py_XDECREF(strides);
-    array->writable = true;
-    PyObject *lent = lend_array(stream, value, shape, array, pair ? PyTuple_GET_ITEM(pair, 0) : dtype);
+    Py_INCREF(pair); /* Python may replace it in the table meanwhile */
+    if (shape) value = call_maker(stream, function, is_direct || maker == EMPTY_STRIDED, shape, array, theirs);
+    bool is_torch = OP_FIELD(framework, Framework, current_device) == Py_None;
+    if (value && !describe_new(value, is_torch, ours, array)) Py_CLEAR(value);
+    PyObject *lent = lend_array(stream, value, shape, array, ours);
+    Py_DECREF(pair);
     if (lent) Py_SETREF(OP_FIELD(lent, Array, _is_new), Py_NewRef(Py_True));
     return lent;
 }

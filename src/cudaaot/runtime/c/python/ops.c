@@ -51,7 +51,7 @@ static bool passes_guards(PyObject *framework) {
     return is_off;
 }
 
-static bool begin_stream(const Eager *op, OpCall *call, PyObject *like, PyObject *dtype) {
+static bool begin_stream(const Eager *op, OpCall *call, PyObject *like) {
     PyObject *framework = call->framework, *current_device = OP_FIELD(framework, Framework, current_device);
     if (current_device != Py_None) {
         PyObject *device = PyObject_CallNoArgs(current_device);
@@ -65,8 +65,8 @@ static bool begin_stream(const Eager *op, OpCall *call, PyObject *like, PyObject
     OP_FIELD(stream, OpStream, _is_open) = Py_NewRef(Py_True);
     OP_FIELD(stream, OpStream, _target) = Py_NewRef(OP_FIELD(framework, Framework, library));
     OP_FIELD(stream, OpStream, _framework) = Py_NewRef(framework);
-    return (OP_FIELD(stream, OpStream, _device) = PyLong_FromLong(call->device)) &&
-           (OP_FIELD(stream, OpStream, _like) = PyTuple_Pack(2, like, dtype));
+    OP_FIELD(stream, OpStream, _like) = Py_NewRef(like);
+    return (OP_FIELD(stream, OpStream, _device) = PyLong_FromLong(call->device));
 }
 
 static void close_stream(PyObject *stream) {
@@ -92,7 +92,7 @@ static PyObject *lend_argument(const Eager *op, OpCall *call, PyObject *value, b
     PyObject *code = PyErr_Occurred() ? NULL : PyLong_FromLong(array.dtype);
     PyObject *dtype = code ? PyDict_GetItemWithError(state.dtypes, code) : NULL;
     Py_XDECREF(code);
-    if (!dtype || (!call->stream && !begin_stream(op, call, value, dtype))) return NULL;
+    if (!dtype || (!call->stream && !begin_stream(op, call, value))) return NULL;
     return lend_array(call->stream, Py_NewRef(value), tuple_of(array.shape, array.ndim, 1), &array, dtype);
 }
 

@@ -8,7 +8,7 @@
     X(OpStream, _target) X(OpStream, _framework) X(OpStream, _like) X(Framework, stream_type) X(Framework, library) \
     X(Framework, empty) X(Framework, zeros) X(Framework, empty_strided) X(Framework, dtypes) \
     X(Framework, current_device) X(Framework, guards) X(Framework, forward_ad) X(Framework, is_grad_enabled) \
-    X(Framework, mark_mutated)
+    X(Framework, mark_mutated) X(Framework, direct_empty) X(Framework, direct_device)
 
 typedef struct {
     OP_FIELDS(DECLARE_OFFSET)
