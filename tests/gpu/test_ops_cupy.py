@@ -101,6 +101,32 @@ def test_cupys_strided_arrays_are_made_dense_copied_and_filled(cupy, doubled, vi
     assert x.tolist() == whole.tolist()
 
 
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[::-2]])
+def test_a_copy_may_overlap(cupy, view):
+    @cudaaot.op(mutates=["x"], name="on_cupy::shift")
+    def shift(x: Array, *, stream: OpStream) -> None:
+        stream.copy(x[1:], x[:-1])
+
+    whole = np.arange(1 << 18).reshape(512, 512)
+    x = view(cupy.asarray(whole))
+    shift(x)
+    np.testing.assert_array_equal(x.get()[1:], view(whole)[:-1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("f4", -0.0), ("u8", 2**64 - 1), ("u1", 200), ("?", True), ("c8", 1 - 2j), ("c16", 1 - 2j)]
+)
+def test_a_fill_has_the_values_own_bits(use, dtype, value):
+    x = use.upload(np.zeros((1, 2), dtype))
+
+    @cudaaot.op(mutates=["x"], name="on_cupy::fill")
+    def fill(x: Array, *, stream: OpStream) -> None:
+        stream.fill(x, value)
+
+    fill(x, **use.keywords)
+    assert use.download(x).tobytes() == np.full(2, value, dtype).tobytes()
+
+
 def test_empty_like_keeps_the_order_of_cupys_axes(cupy):
     @cudaaot.op(name="on_cupy::copied")
     def copied(x: Array, *, stream: OpStream) -> Array:

@@ -133,6 +133,18 @@ def test_the_stream_zeroes_fills_and_copies_any_dtype(torch, rand, dtype):
     assert [frame(x).tolist() for _ in range(2)] == [[[1, 1], *x.tolist(), [0, 0]]] * 2
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_copy_may_overlap(rand, same, step):
+    @cudaaot.op(mutates=["x"], name="checks::shift")
+    def shift(x: Array, *, stream: OpStream) -> None:
+        stream.copy(x[1:], x[:-1])
+
+    x = rand(1 << 18)[::step]
+    expected = x[:-1].clone()
+    shift(x)
+    same(x[1:], expected)
+
+
 def test_real_and_fake_results_have_the_same_strides(torch, rand):
     @cudaaot.op
     def layouts(x: Array, *, stream: OpStream) -> tuple[Array, Array, Array]:
@@ -196,6 +208,27 @@ def test_a_missing_gradient_raises_only_when_backward_runs(torch, rand, same, wa
         same(out := call(x), x)
         with pytest.raises(cudaaot.StateError, match=r"pad has no gradient; define one with @pad\.gradient"):
             out.sum().backward()
+
+
+def test_a_gradient_has_its_arguments_shape_and_is_cast_from_complex(torch, rand, same):
+    @cudaaot.op(name="checks::zeros")
+    def like(x: Array, *, stream: OpStream) -> Array:
+        return stream.zeros(x.shape, x.dtype)
+
+    def gradient_of(change):
+        like.gradient(lambda grad: {"x": change(grad)})
+        return torch.autograd.grad(like(x), x, x)[0]
+
+    x = rand(1, 3, grad=True)
+    same(gradient_of(lambda grad: grad * (2 + 1j)), 2 * x)
+    wrong = {
+        r"for x must have the shape \(1, 3\), but has \(2, 3\)": lambda grad: grad.expand(2, 3),
+        r"but has \(3,\)": lambda grad: grad[0],
+        "for x must be a tensor or None, but is 0": lambda grad: 0,
+    }
+    for reason, change in wrong.items():
+        with pytest.raises(cudaaot.ArgumentError, match=reason):
+            gradient_of(change)
 
 
 def test_forward_mode_raises(torch, rand, same):

@@ -22,7 +22,7 @@ class _BufferStream(OpStream):
         copies.copy(self._stream_ref(), destination, source)
 
     def _fill(self, destination: Buffer, value: Any, element: bytes) -> None:
-        copies.fill(self._stream_ref(), destination, value)
+        copies.fill(self._stream_ref(), destination, element)
 
     def _zero(self, destination: Buffer) -> None:
         copies.fill(self._stream_ref(), destination, bytes(destination.dtype.itemsize))

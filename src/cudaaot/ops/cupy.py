@@ -33,6 +33,8 @@ class _CuPyStream(OpStream):
         cupy.copyto(destination, source)
 
     def _fill(self, destination: Any, value: Any, element: bytes) -> None:
+        if len(element) in (1, 2, 4, 8):  # as bits, since CuPy would take -0.0 for 0
+            destination, value = destination.view(f"i{len(element)}"), int.from_bytes(element, "little", signed=True)
         destination.fill(value)
 
     def _zero(self, destination: Any) -> None:

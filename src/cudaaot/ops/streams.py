@@ -16,6 +16,7 @@ from cudaaot.runtime.memory.libraries import Library
 from cudaaot.runtime.values import scalars
 from cudaaot.runtime.values.dtypes import DType, dtype_of
 from cudaaot.runtime.values.refusals import Refusal, show
+from cudaaot.signature import DTYPE_SIZES
 
 Axes = tuple[int, ...]  # under `torch.compile` they may be symbolic
 
@@ -50,6 +51,13 @@ class Array(Borrowed):
         if not isinstance(rows, slice) or rows.step not in (None, 1) or not self.shape:
             raise BoundsError(f"an Array of shape {self.shape} takes only a slice with step 1, on axis 0")
         return stream._lend(stream._rows(self._value, rows), is_writable=self._is_writable)
+
+    def __iter__(self) -> NoReturn:
+        """Python would otherwise index it with 0, and take the BoundsError for the end of its rows."""
+        raise ArgumentError("an Array cannot be iterated over; x[at : at + 1] is one of its rows")
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"an Array's {name} cannot be set; allocate it as it should be")
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("an Array belongs to one call of an op, and cannot be pickled or copied")
@@ -103,31 +111,51 @@ class OpStream(Lender):
     _zeros.__qualname__, _dense.__qualname__ = "OpStream.zeros", "OpStream.dense"
 
     def copy(self, destination: Array, source: Array) -> None:
-        """Queue a copy between arrays of one shape and dtype, with any strides."""
+        """Queue a copy between arrays of one shape and dtype, with any strides. They may overlap."""
         self._require_own("copy", source)
         self._require_writable("copy", destination)
         if destination.dtype != source.dtype or destination.shape != source.shape:
             raise ArgumentError(f"{self._name}: copy needs one dtype and shape, but got {destination} and {source}")
+        if not self.dry and source.size and self._overlap(destination, source):
+            spare = self.empty_like(source)
+            self._copy(spare._value, source._value)
+            source = spare
         self._copy(destination._value, source._value)
 
     def fill(self, destination: Array, value: bool | int | float | complex) -> None:
         """Queue setting every element to `value`."""
         self._require_writable("fill", destination)
+        if self.dry:  # there the value may be symbolic
+            return
+        dtype, value = destination.dtype, scalars.plain(value)  # type: ignore[assignment]
         try:
-            if not self.dry:  # there the value may be symbolic
-                self._fill(destination._value, scalars.plain(value), scalars.encode(destination.dtype, value))
+            if dtype not in DTYPE_SIZES and not (isinstance(value, int) and value == 0):
+                raise Refusal(f"0, since an element of {dtype} is not one number", show(value))
+            element = scalars.encode(dtype, value) if dtype in DTYPE_SIZES else bytes(dtype.itemsize)
         except Refusal as refusal:
             raise refusal.as_error(f"{self._name}: fill") from None
+        self._fill(destination._value, value, element)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("an OpStream belongs to one call of an op, and cannot be pickled or copied")
 
     def _lend(self, value: Any, *, is_writable: bool, is_new: bool = False) -> Array:
-        array = Array.__new__(Array)
-        array._stream, array._value, array._is_writable, array._is_new = self, value, is_writable, is_new
-        array.shape, array.strides, array.dtype = self._describe(value)
-        array.ndim, array.size = len(array.shape), math.prod(array.shape)
+        array, (shape, strides, dtype) = Array.__new__(Array), self._describe(value)
+        lent = {"_stream": self, "_value": value, "_is_writable": is_writable, "_is_new": is_new}
+        shown = {"shape": shape, "strides": strides, "dtype": dtype, "ndim": len(shape), "size": math.prod(shape)}
+        for name, each in (lent | shown).items():
+            object.__setattr__(array, name, each)
         return array
+
+    def _overlap(self, first: Array, second: Array) -> bool:
+        """Whether the bytes that they span do. Neither is empty."""
+        starts, ends = [], []
+        for array in (first, second):
+            address, size = self._address(array._value), array.dtype.itemsize
+            steps = [(length - 1) * stride * size for length, stride in zip(array.shape, array.strides, strict=True)]
+            starts.append(address + sum(step for step in steps if step < 0))
+            ends.append(address + sum(step for step in steps if step > 0) + size)
+        return max(starts) < min(ends)
 
     def _close(self) -> None:
         self._is_open, self._target, self._like = False, None, None
@@ -179,6 +207,9 @@ class OpStream(Lender):
     def _read(self, value: Any) -> ArrayRef:
         return foreign.read(value, None)
 
+    def _address(self, value: Any) -> int:
+        return self._read(value).address
+
     def _rows(self, value: Any, rows: slice) -> Any:
         return value[rows]
 
@@ -198,6 +229,7 @@ class OpStream(Lender):
         raise NotImplementedError
 
     def _copy(self, destination: Any, source: Any) -> None:
+        """They do not overlap."""
         raise NotImplementedError
 
     def _fill(self, destination: Any, value: Any, element: bytes) -> None:

@@ -225,6 +225,19 @@ def test_fills_and_copies_run_in_order(dtype, value):
     np.testing.assert_array_equal(op_of(body)(jnp.array(expected[2:4])), expected)
 
 
+def test_a_copy_may_overlap():
+    def shifted(x, stream):
+        out = clone(x, stream)
+        stream.copy(out[1:], out[:-1])
+        return out
+
+    assert op_of(shifted)(jnp.arange(4)).tolist() == [0, 0, 1, 2]
+    assert [str(jax.jit(op_of(each)).lower(jnp.arange(5)).as_text()).count("16xui8") for each in (clone, shifted)] == [
+        0,
+        1,
+    ]
+
+
 def test_a_call_that_queues_nothing_is_no_custom_call(launches, rmsnorm):
     x, w = jnp.ones((0, 8)), jnp.ones(8)
     assert (rmsnorm(x, w).shape, launches(lambda: rmsnorm(x, w))) == ((0, 8), [])
@@ -460,7 +473,6 @@ def test_misuse_is_refused(xla, launches, library, package, stream, rmsnorm, fir
         r"not in the mutates=\[...\]": lambda: launcher(lambda x, out, on: write(x, **ONE, stream=on))(jax.new_ref(x)),
         "from outside the op": lambda: launcher(lambda *_: write(stream.empty(1, "float32"), **ONE, stream=_[2]))(x),
         "that has returned": lambda: op_of(lambda x, stream: clone(kept[0], stream))(x),
-        "source overlap": lambda: launcher(lambda x, out, stream: stream.copy(out[1:], out[:-1]))(jnp.ones(3)),
         "complex32, which JAX lacks": lambda: op_of(lambda x, stream: stream.empty(1, "complex32"))(x),
         "x has the dtype int4": lambda: first(jnp.ones(2, "int4")),
         "x has the dtype key<": lambda: first(jax.random.key(0)),

@@ -159,6 +159,41 @@ def test_buffers_are_zeroed_copied_filled_and_sliced(stream):
         stack(x, 7)
 
 
+def test_a_copy_may_overlap(stream):
+    @cudaaot.op(mutates=["x"])
+    def shift(x: Array, *, stream: OpStream) -> None:
+        stream.copy(x[1:], x[:-1])
+
+    x = stream.upload(np.arange(4))
+    shift(x, stream=stream)
+    assert stream.download(x).tolist() == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float4_e2m1fn_x2", np.dtype("u1,u1,u1")])
+def test_what_is_not_one_number_is_filled_only_with_zero(stream, dtype):
+    @cudaaot.op(mutates=["x"])
+    def fill(x: Array, value: int, *, stream: OpStream) -> None:
+        stream.fill(x, value)
+
+    x = stream.empty(3, dtype)
+    stream.fill(x, b"a" * x.dtype.itemsize)
+    with pytest.raises(cudaaot.ArgumentError, match=r"fill needs 0, since .* is not one number, but got 1"):
+        fill(x, 1, stream=stream)
+    fill(x, 0, stream=stream)
+    assert stream.download(cudaaot.view(x, dtype="uint8")).tolist() == [0] * x.nbytes
+
+
+def test_numpys_ways_with_an_array_raise_and_are_not_ignored(use):
+    @cudaaot.op
+    def run(x: Array, how: str, *, stream: OpStream) -> None:
+        list(x) if how == "rows" else setattr(stream.empty_like(x), how, (2, 2))
+
+    x = use.array(4)
+    twice(lambda: run(x, "rows", **use.keywords), cudaaot.ArgumentError, "cannot be iterated over")
+    for name in ("shape", "strides", "dtype"):
+        twice(lambda name=name: run(x, name, **use.keywords), AttributeError, f"{name} cannot be set")
+
+
 def test_an_op_calls_another_with_its_arrays(driver, rmsnorm, use):
     @cudaaot.op
     def both(x: Array, w: Array, *, stream: OpStream) -> Array:

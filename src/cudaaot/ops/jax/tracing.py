@@ -52,6 +52,10 @@ class _Recorder(OpStream):
         address = _MADE_UP_ADDRESS + value.place.offset
         return array_refs.make(address, value.dtype, value.shape, self._device or 0, owner=value.place)
 
+    def _address(self, value: _Traced) -> int:
+        """Here each buffer lies apart."""
+        return (value.place.buffer << 64) + value.place.offset
+
     def _rows(self, value: _Traced, rows: slice) -> _Traced:
         (length, *rest), dtype = value.shape, value.dtype
         start, stop, _ = rows.indices(length)
@@ -60,11 +64,8 @@ class _Recorder(OpStream):
         )
 
     def _copy(self, destination: _Traced, source: _Traced) -> None:
-        to, nbytes = destination.place, destination.nbytes
-        if to.buffer == source.place.buffer and 0 < abs(to.offset - source.place.offset) < nbytes:
-            raise ArgumentError(f"{self._name}: copy's destination and source overlap; copy through a third array")
-        if nbytes and to != source.place:
-            self._steps.append(programs.Copy(to, source.place, nbytes))
+        if destination.nbytes:
+            self._steps.append(programs.Copy(destination.place, source.place, destination.nbytes))
 
     def _fill(self, destination: _Traced, value: Any, element: bytes) -> None:
         if destination.nbytes:

@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from cudaaot.errors import StateError
+from cudaaot.errors import ArgumentError, StateError
+from cudaaot.runtime.values.refusals import show
 from ..definition import Definition
 from ..streams import Array
 from . import compiling
-from .streams import PLAIN_TYPES
+from .streams import PLAIN_TYPES, holds
 
 
 def recorder(definition: Definition, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,14 +54,14 @@ def recorder(definition: Definition, run: Callable[..., Any]) -> Callable[..., A
             laid_out = tuple(map(_with_strides, grads, context.strides))
             saved["grad"] = laid_out if is_tuple else laid_out[0]
         given = definition.all_gradients(saved) if definition.gradient else {}
-        needs, gradients = context.needs_input_grad, [None] * len(schema.parameters)
+        needs, edges, gradients = context.needs_input_grad, context.next_functions, [None] * len(schema.parameters)
         present = [each for each in arrays if context.types[each[0]] is not NoneType] if has_optional else arrays
         for edge, (at, name) in enumerate(present):  # a node has an edge for each tensor
-            if needs[at]:
-                gradients[at] = given.get(name)
-                if gradients[at] is None:
-                    refusal = None if name in given else definition.why_no_gradient(name)
-                    gradients[at] = _stand_in(context.next_functions[edge], grads, refusal)
+            if needs[at] and given.get(name) is None:
+                refusal = None if name in given else definition.why_no_gradient(name)
+                gradients[at] = _stand_in(edges[edge], grads, refusal)
+            elif needs[at]:
+                gradients[at] = _outgoing(f"{schema.name}: its gradient for {name}", given[name], edges[edge])
         return tuple(gradients)
 
     compiling.keep_dynamo_out(forward, backward)
@@ -82,6 +83,18 @@ def _are_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import, and tracing already has
 
     return all(statically_known_true(one == other) for one, other in zip(ours, theirs, strict=True))
+
+
+def _outgoing(what: str, value: Any, edge: tuple[Any, int]) -> Any:
+    """The engine casts all but complex to real. It would sum a gradient that is too large down to its argument."""
+    node, index = edge
+    argument = node._input_metadata[index]
+    if not isinstance(value, torch.Tensor):
+        raise ArgumentError(f"{what} must be a tensor or None, but is {show(value)}")
+    shape, given = tuple(argument.shape), tuple(value.shape)
+    if len(shape) != len(given) or any(holds(ours != theirs) for ours, theirs in zip(shape, given, strict=True)):
+        raise ArgumentError(f"{what} must have the shape {shape}, but has {given}")
+    return value.real if value.is_complex() and not argument.dtype.is_complex else value
 
 
 def _stand_in(edge: tuple[Any, int], grads: Sequence[Any], refusal: str | None) -> Any:

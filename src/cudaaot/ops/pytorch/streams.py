@@ -42,6 +42,9 @@ class TensorStream(OpStream):
             return like.new_empty(shape, dtype=theirs)
         return like.new_empty_strided(shape, strides_in_order(shape, order), dtype=theirs)
 
+    def _address(self, value: Any) -> int:
+        return int(value.data_ptr())
+
     def _copy(self, destination: Any, source: Any) -> None:
         _as_integers(destination).copy_(_as_integers(source))
 
@@ -63,13 +66,13 @@ class DryStream(TensorStream):
         return tuple(value.shape), value.stride(), dtypes.dtype_of(value.dtype)
 
     def _length(self, given: Any) -> int:
-        return given if isinstance(given, torch.SymInt) and not _holds(given < 0) else super()._length(given)
+        return given if isinstance(given, torch.SymInt) and not holds(given < 0) else super()._length(given)
 
     def _is_dense(self, array: Array) -> bool:
         packed = padded = 1  # PyTorch counts an axis that may be empty as one of length 1
         for length, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
-            if not (_holds(length == 1) or _holds(stride == packed) or _holds(stride == padded)):
-                return _holds(array.size == 0)
+            if not (holds(length == 1) or holds(stride == packed) or holds(stride == padded)):
+                return holds(array.size == 0)
             packed, padded = packed * length, padded * torch.sym_max(length, 1)
         return True
 
@@ -145,7 +148,7 @@ def _as_integers(tensor: Any) -> Any:
     return tensor.view(_INTEGERS.get(tensor.element_size(), tensor.dtype))
 
 
-def _holds(condition: Any) -> bool:
+def holds(condition: Any) -> bool:
     """False if it depends on data, where there can be no guard."""
     if isinstance(condition, bool):
         return condition
