@@ -121,14 +121,17 @@ static bool take_values(const Eager *op, OpCall *call, PyObject *const *argument
 }
 
 static bool mark_mutated(const Eager *op, const OpCall *call, PyObject *const *arguments) {
-    PyObject *mark = OP_FIELD(call->framework, Framework, mark_mutated);
-    for (Py_ssize_t at = 0; mark != Py_None && at < call->count; at++) {
-        if (PyBytes_AS_STRING(op->kinds)[at] != 'm' || arguments[at] == Py_None) continue;
-        PyObject *result = PyObject_CallFunction(mark, "((O))", arguments[at]);
-        if (!result) return false;
-        Py_DECREF(result);
-    }
-    return true;
+    PyObject *mark = OP_FIELD(call->framework, Framework, mark_mutated), *mutated[MAX_PARAMETERS];
+    Py_ssize_t count = 0;
+    for (Py_ssize_t at = 0; at < call->count; at++)
+        if (PyBytes_AS_STRING(op->kinds)[at] == 'm' && arguments[at] != Py_None) mutated[count++] = arguments[at];
+    if (!count || mark == Py_None) return true;
+    PyObject *all = PyTuple_New(count);
+    for (Py_ssize_t at = 0; all && at < count; at++) PyTuple_SET_ITEM(all, at, Py_NewRef(mutated[at]));
+    PyObject *result = all ? PyObject_CallOneArg(mark, all) : NULL;
+    Py_XDECREF(all);
+    Py_XDECREF(result);
+    return result != NULL;
 }
 
 static PyObject *value_of_result(PyObject *stream, PyObject *item) {

@@ -43,27 +43,30 @@ static bool for_stream_ref(Call *call, PyObject *paths, PyObject *ref) {
            take(call, PyDict_GetItemWithError(paths, FIELD(ref, StreamRef, device)));
 }
 
-static bool for_context(Call *call, PyObject *paths, void *context, int device) {
+/* Borrowed, or null. Without a context it goes by the device. */
+static PyObject *path_for(PyObject *paths, void *context, int device) {
     PyObject *path;
     for (Py_ssize_t position = 0; PyDict_Next(paths, &position, NULL, &path);) {
         const Destination *destination = &layout_of(path)->destination;
-        if (context ? destination->context == context : destination->device == device) return take(call, path);
+        if (context ? destination->context == context : destination->device == device) return path;
     }
-    return false;
+    return NULL;
 }
 
 /* Unless the call knows its device, it is the current context's, or 0. An array on another then declines the call. */
 static bool for_default_stream(Call *call, PyObject *paths) {
     void *context;
-    int device;
-    if (state.driver.cuCtxGetCurrent(&context)) return false; /* these two read a thread-local, and never wait */
-    if (context && call->device != ANY_DEVICE && call->stream.handle == LEGACY_STREAM) {
-        if (state.driver.cuCtxGetDevice(&device)) return false;
-        if (device != call->device) context = NULL;
+    if (state.driver.cuCtxGetCurrent(&context)) return false; /* it reads a thread-local, and never waits */
+    bool knows_device = call->device != ANY_DEVICE, is_legacy = call->stream.handle == LEGACY_STREAM;
+    PyObject *path = path_for(paths, context, knows_device ? call->device : 0);
+    if (context && knows_device && is_legacy && (!path || layout_of(path)->destination.device != call->device)) {
+        int device;
+        if (state.driver.cuCtxGetDevice(&device) || device == call->device) return false;
+        path = path_for(paths, context = NULL, call->device);
     }
     call->stream.needs_context = !context;
-    call->stream.is_queried = call->stream.handle == LEGACY_STREAM; /* which never captures */
-    return for_context(call, paths, context, call->device == ANY_DEVICE ? 0 : call->device);
+    call->stream.is_queried = is_legacy; /* which never captures */
+    return take(call, path);
 }
 
 /* Handles get reused, so the driver is asked every time. */
@@ -74,7 +77,7 @@ static bool for_unknown_stream(Call *call, PyObject *paths) {
     is_known = !state.driver.cuStreamGetCtx((void *)call->stream.handle, &context) &&
                query_capture(&state.driver, &call->stream);
     Py_END_ALLOW_THREADS
-    return is_known && for_context(call, paths, context, ANY_DEVICE);
+    return is_known && take(call, path_for(paths, context, ANY_DEVICE));
 }
 
 static bool for_handle(Call *call, PyObject *paths) {
@@ -183,7 +186,10 @@ static bool find_library(Call *call, PyObject *paths, PyObject *const *arguments
 }
 
 static PyObject *current_stream_object(const Call *call) {
-    return PyObject_CallFunction(FIELD(call->library, Library, current_stream), "i", call->device);
+    PyObject *device = PyLong_FromLong(call->device);
+    PyObject *stream = device ? PyObject_CallOneArg(FIELD(call->library, Library, current_stream), device) : NULL;
+    Py_XDECREF(device);
+    return stream;
 }
 
 static bool for_current_stream(Call *call, PyObject *paths) {
