@@ -116,6 +116,8 @@ class OpStream(Lender):
         self._require_writable("copy", destination)
         if destination.dtype != source.dtype or destination.shape != source.shape:
             raise ArgumentError(f"{self._name}: copy needs one dtype and shape, but got {destination} and {source}")
+        if destination._value is source._value:  # as when `dense` has made no copy
+            return
         if not self.dry and source.size and self._overlap(destination, source):
             spare = self.empty_like(source)
             self._copy(spare._value, source._value)

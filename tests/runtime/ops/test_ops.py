@@ -169,6 +169,17 @@ def test_a_copy_may_overlap(stream):
     assert stream.download(x).tolist() == [0, 0, 1, 2]
 
 
+def test_copying_an_array_to_itself_queues_nothing(driver, use):
+    @cudaaot.op(mutates=["x"])
+    def write_back(x: Array, *, stream: OpStream) -> None:
+        stream.copy(x, stream.dense(x))
+
+    x = use.array(4)
+    driver.calls()
+    write_back(x, **use.keywords)
+    assert "cuMem" not in str(driver.calls())
+
+
 @pytest.mark.parametrize("dtype", ["float4_e2m1fn_x2", np.dtype("u1,u1,u1")])
 def test_what_is_not_one_number_is_filled_only_with_zero(stream, dtype):
     @cudaaot.op(mutates=["x"])
