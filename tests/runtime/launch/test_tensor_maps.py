@@ -1,10 +1,11 @@
 import ctypes
+import gc
 import struct
 import types
 
 import pytest
-from standin import SM_90, SM_103
-from standin.producers import DLPackArray
+from standin import SM_90, SM_103, producers
+from standin.producers import DLPackArray, Tensor
 
 import cudaaot
 
@@ -132,3 +133,31 @@ def test_bit_85_is_cleared_for_small_padded_tensors_on_blackwell(driver, monkeyp
     interface = {**memory.__cuda_array_interface__, "shape": shape, "strides": (4 * row, 4), "stream": None}
     tiles = cudaaot.TensorMap(types.SimpleNamespace(__cuda_array_interface__=interface), (8, 16))
     assert struct.unpack("16Q", bytes(tiles)) == (2**64 - 1, 2**64 - 1 - (cleared << 21), *[2**64 - 1] * 14)
+
+
+@pytest.mark.parametrize("allocations", range(1, 12))
+def test_a_map_may_be_used_by_a_collection_that_its_own_first_use_starts(frameworks, package, stream, allocations):
+    """A finalizer can hand the GIL to another thread that shares the map."""
+
+    def use(*_):
+        seen.append(repr(tiles))
+
+    package.kernel("takes_loaded").info()
+    memory, seen, threshold = stream.empty((8, 16), "float32"), [], gc.get_threshold()
+    tensor = Tensor(memory.pointer, shape=(8, 16))
+    cudaaot.TensorMap(tensor, (8, 16))  # C then knows the type
+    gc.collect()  # which empties the free lists, so that each tuple counts as an allocation
+    aliases = len(producers._aliases)
+    tiles = cudaaot.TensorMap(tensor, (8, 16))
+    gc.collect(0)
+    gc.callbacks.append(use)
+    gc.set_threshold(allocations)
+    try:
+        use()
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(use)
+    assert set(seen) == {"<cudaaot.TensorMap of float32[8, 16]>"}
+    assert len(producers._aliases) == aliases + 1
+    tiles = None
+    assert len(producers._aliases) == aliases

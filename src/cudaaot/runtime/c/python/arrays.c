@@ -87,6 +87,8 @@ static void delete_alias(PyObject *capsule) { delete_tensor(PyCapsule_GetPointer
 /* A borrowed reference. An alias becomes a TensorAlias, whose `tensor` is a capsule. */
 PyObject *owner_object(Owner *owner, const int64_t *shape, int ndim) {
     if (!owner->alias) return owner->object;
+    /* Before Python 3.12 an allocation can run finalizers, and so another thread that shares this TensorMap. */
+    bool was_collecting = PyGC_Disable();
     PyObject *alias = BEGIN_RECORD(TensorAlias);
     PyObject *capsule = alias ? PyCapsule_New((void *)owner->alias, NULL, delete_alias) : NULL;
     if (capsule) {
@@ -97,7 +99,9 @@ PyObject *owner_object(Owner *owner, const int64_t *shape, int ndim) {
         FIELD(alias, TensorAlias, shape) = tuple_of(shape, ndim, 1);
         owner->alias = NULL;
     }
-    return owner->object = FINISH_RECORD(TensorAlias, alias);
+    owner->object = FINISH_RECORD(TensorAlias, alias);
+    if (was_collecting) PyGC_Enable();
+    return owner->object;
 }
 
 void drop_owner(Owner *owner) {

@@ -172,6 +172,7 @@ static PyObject *make_array_ref(Encodable *map) {
 static PyObject *get_attribute(PyObject *self, PyObject *name) {
     Encodable *map = (Encodable *)self;
     if (map->is_made && !FIELD(self, TensorMap, _array)) {
+        bool was_collecting = PyGC_Disable(); /* as in owner_object */
         int64_t box[MAX_MAP_AXES];
         for (int axis = 0; axis < map->options.rank; axis++) box[axis] = map->options.box[axis];
         Py_XSETREF(FIELD(self, TensorMap, _box), tuple_of(box, map->options.rank, 1));
@@ -179,6 +180,7 @@ static PyObject *get_attribute(PyObject *self, PyObject *name) {
         Py_XSETREF(FIELD(self, TensorMap, _device), PyLong_FromLong(map->device));
         Py_XSETREF(FIELD(self, TensorMap, _bytes), PyBytes_FromStringAndSize(map->bytes, sizeof map->bytes));
         if (!PyErr_Occurred()) Py_XSETREF(FIELD(self, TensorMap, _array), make_array_ref(map));
+        if (was_collecting) PyGC_Enable();
         if (PyErr_Occurred()) return NULL;
     }
     return PyObject_GenericGetAttr(self, name);
