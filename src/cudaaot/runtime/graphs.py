@@ -1,7 +1,6 @@
 """Capturing a stream's work once, and replaying it."""
 
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from cudaaot.errors import ArgumentError, BoundsError, ClosedError, StateError
 from .core import captures, contexts, lifetime, stream_refs
 from .core.captures import Capture
 from .core.lifetime import Resource
-from .core.scopes import Scope, as_exit, entry
+from .core.scopes import RLock, Scope, as_exit, entry
 from .core.stream_refs import StreamLike, StreamRef
 from .launch import loaded_kernel
 from .launch.config import Extent, LaunchConfig, set_shape
@@ -29,7 +28,7 @@ class Graph(lifetime.Closable):
     def __init__(self) -> None:
         self._ready: tuple[Resource, Capture] | None = None
         self._not_ready: tuple[type[Exception], str] = (StateError, "the Graph is ready only after its with block")
-        self._lock = threading.RLock()  # the driver's graph objects are not thread-safe
+        self._lock = RLock()  # the driver's graph objects are not thread-safe
         self._unregister: Callable[[], object] = lambda: None  # also runs if an interrupt skips the capture's end
         self._aliases: tuple[TensorAlias, ...] | None = None  # of its tensors, gathered at a replay
 

@@ -5,7 +5,6 @@ progress. When the last reference goes, the finalizer frees the object if that t
 `_PendingFree` for `collect`, which runs in calls that allocate, synchronise or close.
 """
 
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Protocol, TypeVar
 from cudaaot import driver
 from cudaaot.errors import ArgumentError, ClosedError, ContextLostError, DriverError
 from . import contexts, stream_refs
+from .scopes import RLock
 from .stream_refs import ANY_STREAM, StreamRef
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _MAX_BUSY_CHECKS = 4
 pending: deque["Pending"] = deque()
 _captures: dict[object, StreamRef] = {}  # ours
 # Held while querying or recording on a stream, so that no capture of ours begins between the check and the call.
-_capture_lock = threading.RLock()
+_capture_lock = RLock()
 
 
 class Resource:

@@ -5,7 +5,9 @@ may never reach its first statement, and an `__enter__` may be left between a ca
 `__exit__` is the driver's own function, and the first call and its note are one step of the interpreter.
 """
 
+import _thread
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import starmap
@@ -52,6 +54,21 @@ class Scope:
         statuses.extend(starmap(self._begin, [self._arguments]))
         if statuses[0] != driver.SUCCESS:
             raise driver.failure(statuses[0], self._begin.__name__)
+
+
+class RLock(_thread.RLock):  # type: ignore[misc]
+    """Python 3.14 runs a signal's handler between a C `__enter__` and its block, which would leave the lock held."""
+
+    if sys.version_info >= (3, 14):
+
+        def __enter__(self) -> None:
+            acquired: list[bool] = []
+            try:
+                acquired.extend(map(self.acquire, [True]))
+            except BaseException:
+                if acquired:
+                    self.release()
+                raise
 
 
 @cache

@@ -1,6 +1,5 @@
 """The images of one package that the driver has loaded."""
 
-import threading
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 from weakref import WeakSet
@@ -12,6 +11,7 @@ from cudaaot.package.reader import PackageFile
 from cudaaot.package.selection import select
 from ..core import contexts
 from ..core.lifetime import Resource
+from ..core.scopes import RLock
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class LoadedImages:
         self._label = file.name
         self._loaded: dict[tuple[object, ...], Resource] = {}
         self._counting_clusters: dict[str, set[str]] = {}  # symbols, by their image's SHA-256
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self.dependents: WeakSet[Dependent] = WeakSet()
 
     @property
