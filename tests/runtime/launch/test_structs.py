@@ -153,3 +153,19 @@ def test_tensor_maps_are_made_in_c(driver, library, stream):
     buffer.close()
     stream.synchronize()
     assert (repr(tiles), driver.is_allocated(address)) == ("<cudaaot.TensorMap of float32[32, 32]>", True)
+
+
+@pytest.mark.slow
+def test_a_members_bytes_leave_a_neighbour_in_its_padding(driver, stream, tmp_path):
+    source = """
+        struct Inner { __device__ Inner() {} long long a; char b; };
+        struct Outer { [[no_unique_address]] Inner inner; char c; };
+        __global__ void k(Outer o) {}
+    """
+    manifest = '[package]\nname = "k"\n[modules.k]\nsources = ["k.cu"]\ntargets = ["sm_90"]\noptions = ["-std=c++20"]'
+    (tmp_path / "k.cu").write_text(source)
+    (tmp_path / "cudaaot.toml").write_text(manifest)
+    kernel = cudaaot.load(cudaaot.build(tmp_path / "cudaaot.toml").package).kernel("k")
+    driver.expect([16])
+    in_c(lambda: kernel({"c": 3, "inner": struct.pack("qb7x", 1, 2)}, **ONE, stream=stream))
+    assert [launch.parameters for launch in driver.launches()] == [[struct.pack("qbb6x", 1, 2, 3)]] * 2

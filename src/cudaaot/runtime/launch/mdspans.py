@@ -1,4 +1,4 @@
-"""An array as a `cuda::std::span` or `mdspan`. c/core/mdspans.c gives the same bytes."""
+"""An array as a `cuda::std::span` or `mdspan`. c/core/packing.c gives the same bytes."""
 
 import math
 

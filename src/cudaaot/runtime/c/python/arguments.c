@@ -42,12 +42,18 @@ static bool from_real(const Member *member, PyObject *value, char *out) {
     return !(number == -1.0 && PyErr_Occurred()) && pack_real(member, number, out);
 }
 
-/* An empty member may share its byte with a neighbour. */
+/* As Python does, it merges them in: a neighbour may lie in the padding of a `[[no_unique_address]]` member. */
 static bool from_bytes(const Member *member, PyObject *data, char *out) {
     if (!PyBytes_CheckExact(data) || PyBytes_GET_SIZE(data) != member->size) return false;
-    const char *restrict bytes = PyBytes_AS_STRING(data);
-    if (member->size == 1) *out |= *bytes;
-    else memcpy(out, bytes, member->size);
+    const char *bytes = PyBytes_AS_STRING(data);
+    unsigned at = 0, size = member->size;
+    for (uint64_t word, earlier; size - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        memcpy(&earlier, out + at, sizeof word);
+        word |= earlier;
+        memcpy(out + at, &word, sizeof word);
+    }
+    for (; at < size; at++) out[at] |= bytes[at];
     return true;
 }
 
