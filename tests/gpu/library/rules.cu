@@ -28,3 +28,8 @@ __global__ void spread(int* out, int n) {
 // The tests give these contracts of their own.
 __global__ void numbers(long long a, long long b, long long c, long long expected) {}
 __global__ void arrays(const float* x, void* y, float4* z, int m, unsigned char n, unsigned long long k) {}
+
+namespace c10 {
+struct alignas(2) Half { unsigned short x; };
+}
+__global__ void widths(c10::Half* halves, float* floats, char n) {}

@@ -225,3 +225,19 @@ def test_tuning_passes_over_a_variant_whose_contract_refuses(library, tensor, st
 
     best = cudaaot.tune(library.kernels("rmsnorm", T=np.float32), bind, stream=stream)
     assert best.variant == {"T": "float", "VEC": "1"}
+
+
+def test_a_shape_or_strides_count_numbers_of_the_pointees_width(library, tensor, stream):
+    kernel = library.kernel("widths")
+    for dtype in ("float16", "uint16"):
+        in_c(lambda dtype=dtype: kernel(tensor(8, dtype=dtype), tensor(8), ..., stream=stream))
+    with pytest.raises(cudaaot.ArgumentError, match="needs float16 data, but got a uint8 array"):
+        kernel(tensor(8, dtype="uint8"), None, ..., stream=stream)
+    with pytest.raises(cudaaot.ArgumentError, match="needs float32 data, but got a complex64 array"):
+        kernel(tensor(8, dtype="float16"), tensor(8, dtype="complex64"), ..., stream=stream)
+
+
+def test_an_array_gives_a_char_only_what_it_holds_on_every_host(library, tensor, stream):
+    in_c(lambda: library.kernel("widths")(tensor(127, dtype="float16"), None, ..., stream=stream))
+    with pytest.raises(cudaaot.ArgumentError, match="needs an integer from -128 to 127, but got 128; n is from halves"):
+        library.kernel("widths")(tensor(128, dtype="float16"), None, ..., stream=stream)

@@ -83,7 +83,7 @@ class Checker:
                 self._origins[path] = f"{'in ' if '.' in path else ''}argument {member.param + 1}"
                 continue
             try:
-                number = scalars.integer(self._values[path], *scalars.range_of(member.type))
+                number = scalars.integer(self._values[path], *member.range)
             except Refusal as refusal:
                 refusal.fix = self._whence([path])
                 raise self._error(path, member, refusal) from None

@@ -8,7 +8,7 @@ from cudaaot import contract as contracts
 from cudaaot.contract import ArrayRule, Contract
 from cudaaot.signature import Param, Type
 from ..memory.array_refs import ArrayRef
-from ..values import pointees
+from ..values import pointees, scalars
 from ..values.dtypes import BY_NAME
 from ..values.pointees import Pointee
 
@@ -21,6 +21,12 @@ class Member(NamedTuple):
     @property
     def is_signed(self) -> bool:
         return (self.type.dtype or "int").startswith(("int", "char")) or self.type.kind == "untyped"
+
+    @property
+    def range(self) -> tuple[int, int]:
+        """What an array may give it. A `char` is signed on some hosts, so the kernel might not see a larger one."""
+        low, high = scalars.range_of(self.type)
+        return low, 127 if self.type.dtype == "char" else high
 
 
 class Members:
@@ -66,7 +72,13 @@ def under_rule(pointee: Pointee, rule: ArrayRule | None) -> Pointee:
     if rule is None:
         return pointee
     pointee = pointee._replace(written=pointee.written and rule.written)
-    return pointees.of_dtype(rule.dtype, pointee) if rule.dtype else pointee
+    if rule.dtype:
+        return pointees.of_dtype(rule.dtype, pointee)
+    element, counts_items = pointee.element, rule.shape is not None or rule.strides is not None
+    if counts_items and element and element.kind == "scalar":
+        # Bytes for a `c10::Half*` would have the right shape and half the memory.
+        return pointee._replace(dtypes=tuple(name for name in pointee.dtypes if BY_NAME[name].itemsize == element.size))
+    return pointee
 
 
 def field_path(path: str, struct: Type, name: str) -> str:
