@@ -1,13 +1,17 @@
 """What an image holds. A figure that the file does not record is None."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from cudaaot.contract import Contract
 from cudaaot.signature import Param, Type
 from cudaaot.targets import Target
+
+if TYPE_CHECKING:
+    from cudaaot.contract import Contract
 
 # Values of a manifest's matrix or defines, as text, sorted by key.
 Variant = tuple[tuple[str, str], ...]

@@ -43,6 +43,8 @@ DTYPE_SIZES = {
     "complex64": 8,
     "complex128": 16,
 }
+# The dtype of an array of a C++ type, where the two differ.
+ARRAY_DTYPE_OF = {"char": "int8", "byte": "uint8", "float4_e2m1fn": "float4_e2m1fn_x2"}
 
 _BUILTIN_DTYPES = {
     "bool": "bool",

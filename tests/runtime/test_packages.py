@@ -171,6 +171,7 @@ def test_the_runtime_imports_no_heavy_library(run_script):
         stream.copy(host, data)
         stream.synchronize()
         heavy = {"numpy", "rich", "click", "elftools", "cuda.core", "nvtx", "cudaaot.builder"}
+        heavy |= {"cudaaot.contract", "cudaaot.ops"}
         print(host.decode(), heavy & set(sys.modules))
     """)
     assert output.split() == ["False", "abcd", "set()"]

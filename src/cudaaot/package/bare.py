@@ -14,7 +14,6 @@ from cudaaot.errors import BuildError, PackageError
 from cudaaot.image import Image
 from .reader import ZIP_MAGIC, PackageFile
 from .source import open_regular
-from .writer import write_package
 
 
 def open_package(source: str | os.PathLike[str] | bytes, label: str | None = None) -> PackageFile:
@@ -70,6 +69,8 @@ def _wrap(data: bytes | mmap.mmap, file_name: str, label: str) -> PackageFile:
     is_fatbin = data[: len(fatbin.MAGIC)] == fatbin.MAGIC
     if not is_fatbin and not is_image(data):
         raise PackageError(f"{label} is no cudaaot package, cubin, PTX or fatbin")
+    from .writer import write_package
+
     name, package = os.path.splitext(file_name)[0], io.BytesIO()
     images, frames = [], {}
     try:

@@ -17,13 +17,11 @@ from cudaaot.contract import (
     names_in,
     sources,
 )
-from cudaaot.signature import DTYPE_SIZES, Param, Type
+from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Param, Type
 from .layout import MAX_CONTRACT_TERMS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TERMS
 
 TOO_DEEP = f"it is nested more than {MAX_EXPRESSION_DEPTH} deep, the limit"
 
-# The dtype of an array of a C++ type, where the two differ.
-ARRAY_DTYPE_OF = {"char": "int8", "byte": "uint8", "float4_e2m1fn": "float4_e2m1fn_x2"}
 _IN_NO_ARRAY = (*ARRAY_DTYPE_OF, "int128", "uint128", "float6_e2m3fn", "float6_e3m2fn")
 ARRAY_DTYPE_SIZES = {
     **{name: size for name, size in DTYPE_SIZES.items() if name not in _IN_NO_ARRAY},

@@ -13,13 +13,13 @@ from cudaaot.errors import PackageError
 from cudaaot.image import Image, KernelInfo
 from .contract_checks import TOO_DEEP, Members, Misfit, check_contract, members_by_path
 from .layout import MAX_EXPRESSION_DEPTH
-from .metadata import Json, json_bytes
+from .metadata import Json, has_contracts, json_bytes, kernel_rows
 
 
 def encode(data: Json, images: Sequence[Image]) -> Json:
     """Add the contracts of `images` to `data`, their metadata."""
     numbers: dict[Contract, int] = {}
-    for row, info in zip(_kernel_rows(data), (info for image in images for info in image.kernels), strict=True):
+    for row, info in zip(kernel_rows(data), (info for image in images for info in image.kernels), strict=True):
         if any(alias.contract for alias in info.aliases):
             row["contracts"] = [a.contract and numbers.setdefault(a.contract, len(numbers)) for a in info.aliases]
     return {**data, "contracts": [_json(contract) for contract in numbers]} if numbers else data
@@ -36,8 +36,8 @@ def _json(value: object) -> Any:
 
 def weight(data: Json) -> int:
     """A bound on the work of checking and showing a file's contracts, which shared rows multiply. 0 if it has none."""
-    rows = [row for row in _kernel_rows(data) if "contracts" in row]
-    if not rows and "contracts" not in data:
+    rows = [row for row in kernel_rows(data) if "contracts" in row]
+    if not has_contracts(data):
         return 0
     with _decoding():
         sizes = [len(json_bytes(row)) for row in _exactly(list, data["contracts"])]
@@ -66,7 +66,7 @@ def _path_lengths(data: Json) -> list[int]:
 
 def decode(data: Json, images: Sequence[Image]) -> tuple[Image, ...]:
     """`images`, which were decoded from `data`, with their contracts. Each is valid for its kernel."""
-    rows = _kernel_rows(data)
+    rows = kernel_rows(data)
     members: dict[int, Members] = {}
     checked: set[tuple[int, int]] = set()
 
@@ -93,10 +93,6 @@ def decode(data: Json, images: Sequence[Image]) -> tuple[Image, ...]:
     with _decoding():
         table = [Contract(**_keys(row, _CONTRACT_KEYS)) for row in data["contracts"]]
         return tuple(replace(image, kernels=tuple(kernel(k, next(rows)) for k in image.kernels)) for image in images)
-
-
-def _kernel_rows(data: Json) -> Iterator[Json]:
-    return (row for image in data["images"] for row in image.get("kernels", ()))
 
 
 @contextmanager

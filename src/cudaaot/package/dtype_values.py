@@ -2,8 +2,7 @@
 
 import re
 
-from cudaaot.signature import builtin_dtype
-from .contract_checks import ARRAY_DTYPE_OF
+from cudaaot.signature import ARRAY_DTYPE_OF, builtin_dtype
 from .name_table import Name
 from .names import canonical
 from .reader import PackageFile

@@ -5,12 +5,11 @@ Types, parameter lists and constants stand in tables, since the targets of one s
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 from cudaaot.binary import limits
-from cudaaot.contract import MAX_VALUE, MIN_VALUE
 from cudaaot.errors import PackageError
 from cudaaot.image import Alias, Image, KernelInfo, Tool, Variable, Variant
 from cudaaot.signature import DTYPE_SIZES, Field, Kind, Mdspan, Param, Type
@@ -145,6 +144,14 @@ def decode(data: Any) -> tuple[Image, ...]:
         raise PackageError(f"its metadata is malformed ({type(error).__name__}: {error!s:.100})") from None
 
 
+def kernel_rows(data: Json) -> Iterator[Json]:
+    return (row for image in data["images"] for row in image.get("kernels", ()))
+
+
+def has_contracts(data: Json) -> bool:
+    return "contracts" in data or any("contracts" in row for row in kernel_rows(data))
+
+
 def decode_tables(data: Json) -> tuple[list[Type], list[tuple[Param, ...]]]:
     types = _types(data["types"])
     return types, [
@@ -171,8 +178,7 @@ def check_limits(data: Json) -> None:
     for row in data["params"]:
         end = max((_count(param[2]) + _count(param[3]) for param in row), default=0)
         limits.check("the size of a kernel's parameters", end, layout.MAX_PARAMS_BYTES)
-    kernels = (kernel for image in data["images"] for kernel in image.get("kernels", ()))
-    params = sum(len(data["params"][_count(kernel["params"])]) for kernel in kernels)
+    params = sum(len(data["params"][_count(kernel["params"])]) for kernel in kernel_rows(data))
     limits.check("the number of parameters", params, layout.MAX_PARAMS)
     sizes = [len(json_bytes(row)) for row in data.get("constants", ())]
     used = (n for image in data["images"] for kernel in image.get("kernels", ()) for n in kernel.get("constants", ()))
@@ -230,7 +236,7 @@ def _mdspan(row: Json, size: int, types: list[Type]) -> Mdspan:
 
 
 def _constants(row: Json) -> Constants:
-    if not all(MIN_VALUE <= _exactly(int, value) <= MAX_VALUE for value in row.values()):
+    if not all(-(1 << 63) <= _exactly(int, value) < 1 << 63 for value in row.values()):
         raise ValueError("a constant is out of range")
     return tuple(row.items())
 

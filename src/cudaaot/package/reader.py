@@ -14,7 +14,7 @@ from cudaaot.binary import limits, zstd
 from cudaaot.errors import PackageError
 from cudaaot.files import sha256_of
 from cudaaot.image import Image
-from . import contracts, layout, metadata, name_table
+from . import layout, metadata, name_table
 from .name_table import Name
 from .source import Source, open_regular
 
@@ -108,12 +108,15 @@ class PackageFile:
         with self._reading(member):
             data = metadata.parse_json(text)
             images = metadata.decode(data)
-            weight = contracts.weight(data)
-            if weight and self.format == layout.FORMAT_WITHOUT_CONTRACTS:
-                raise ValueError(f"it has contracts, which format {self.format} cannot hold")
-            limit = layout.max_contract_weight(self._file.size)
-            limits.check("the weight of the contracts", self._contract_weight + weight, limit)
-            images = contracts.decode(data, images) if weight else images
+            weight = 0
+            if metadata.has_contracts(data):
+                from . import contracts
+
+                if self.format == layout.FORMAT_WITHOUT_CONTRACTS:
+                    raise ValueError(f"it has contracts, which format {self.format} cannot hold")
+                weight, limit = contracts.weight(data), layout.max_contract_weight(self._file.size)
+                limits.check("the weight of the contracts", self._contract_weight + weight, limit)
+                images = contracts.decode(data, images)
         with self._lock:
             if self._metadata.setdefault(number, images) is images:
                 self._contract_weight += weight

@@ -8,7 +8,7 @@ from cudaaot import driver
 from cudaaot.errors import ArgumentError, NoImageError, StateError
 from cudaaot.image import with_variant
 from cudaaot.package.lookup import Match
-from . import extension, kernel_info
+from . import extension
 from .core import captures, contexts, stream_refs
 from .core.devices import Device, index_of
 from .core.stream_refs import StreamLike, StreamRef
@@ -22,6 +22,9 @@ from .memory import torch_tensors
 from .memory.borrowed import Lender
 from .streams import Stream
 from .values import scalars
+
+if TYPE_CHECKING:  # its classes take a program's start two milliseconds
+    from .kernel_info import Info, Occupancy
 
 
 class Kernel(extension.Launchable):
@@ -94,8 +97,10 @@ class Kernel(extension.Launchable):
         options = {"grid": grid, "block": block, "shared_bytes": shared_bytes, "cluster": cluster}
         return BoundLaunch(self, arguments, {**options, "cooperative": cooperative, "dependent": dependent})
 
-    def info(self, device: int | Device = 0) -> kernel_info.Info:
+    def info(self, device: int | Device = 0) -> "Info":
         """The target, signature and limits of the image that this device gets."""
+        from . import kernel_info
+
         return kernel_info.describe(self._load(index_of(device)))
 
     def occupancy(
@@ -105,8 +110,10 @@ class Kernel(extension.Launchable):
         shared_bytes: int = 0,
         device: int | Device = 0,
         cluster: Extent | None = None,
-    ) -> kernel_info.Occupancy:
+    ) -> "Occupancy":
         """How many such blocks run at once. Without `block`, it suggests the size that keeps the most threads busy."""
+        from . import kernel_info
+
         return kernel_info.occupancy(self._load(index_of(device)), block, shared_bytes, cluster)
 
     def set_carveout(self, percent: int | None, *, device: int | Device = 0) -> None:

@@ -10,7 +10,6 @@ from cudaaot.contract import LAUNCH_NAMES, MAX_VALUE, MIN_VALUE, ArrayRule, Cont
 from cudaaot.errors import ManifestError
 from cudaaot.image import Alias, Image, KernelInfo, with_variant
 from cudaaot.package.contract_checks import (
-    ARRAY_DTYPE_OF,
     ARRAY_DTYPE_SIZES,
     Key,
     Members,
@@ -22,6 +21,7 @@ from cudaaot.package.contract_checks import (
 )
 from cudaaot.package.index import aliases
 from cudaaot.package.names import canonical, stem
+from cudaaot.signature import ARRAY_DTYPE_OF
 from ..manifest.contracts import PLACEHOLDER, ContractTable, quoted
 from ..manifest.project import Module
 from ..manifest.table import manifest_error, suggestion

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cudaaot.binary import limits
-from cudaaot.package.contract_checks import ARRAY_DTYPE_OF, ARRAY_DTYPE_SIZES
-from cudaaot.signature import DTYPE_SIZES, Field, Mdspan, Type, is_aliasing
+from cudaaot.package.contract_checks import ARRAY_DTYPE_SIZES
+from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Field, Mdspan, Type, is_aliasing
 from .. import names
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

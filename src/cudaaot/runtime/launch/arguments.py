@@ -1,11 +1,12 @@
 """Python values as the bytes of C++ parameters. The C launcher takes a subset of this, and gives the same bytes."""
 
+from __future__ import annotations
+
 import ctypes
 import enum
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cudaaot.contract import ArrayRule
 from cudaaot.errors import ArgumentError, ClosedError
 from cudaaot.image import KernelInfo
 from cudaaot.signature import Field, Type
@@ -20,6 +21,9 @@ from ..values.refusals import Refusal, show
 from . import mdspans, structs, tensor_maps
 from .members import Members, Passed, field_path, under_rule
 from .tensor_maps import DeclaredMap, TensorMap
+
+if TYPE_CHECKING:
+    from cudaaot.contract import ArrayRule
 
 _NO_VIEW = array_refs.view(None)._parts
 _CUPY_OBJECTS = {"TextureObject": "cudaSurfaceObject_t", "SurfaceObject": "cudaTextureObject_t"}  # and what each is not

@@ -20,7 +20,6 @@ from ..memory.torch_tensors import TensorAlias
 from ..values import dtypes
 from ..values.zeroed import zeroed
 from .config import MAX_CLUSTER_BLOCKS
-from .contract_tables import ContractTables
 from .loaded_kernel import LoadedKernel
 from .packed import PackedLaunch
 from .tables import MemberTable, Reader, Row, parameter_offsets
@@ -100,6 +99,8 @@ def for_kernel(kernel: LoadedKernel) -> FastPath | None:
     tables: dict[str, list[Row]] = {}
     variables: Sequence[str] = ()
     if members:
+        from .contract_tables import ContractTables
+
         contract = ContractTables(members, parameter_offsets(info.params), limits.multiprocessors)
         fields, variables = fields | contract.fields, contract.variable_names
         tables = {"expressions": contract.expressions, "variables": contract.variables, "rules": contract.rules}

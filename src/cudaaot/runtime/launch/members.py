@@ -1,16 +1,18 @@
 """The parameters and fields that a kernel's contract names, and what one launch passes for them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from __future__ import annotations
 
-from cudaaot import contract as contracts
-from cudaaot.contract import ArrayRule, Contract
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 from cudaaot.signature import Param, Type
 from ..memory.array_refs import ArrayRef
 from ..values import pointees, scalars
 from ..values.dtypes import BY_NAME
 from ..values.pointees import Pointee
+
+if TYPE_CHECKING:
+    from cudaaot.contract import ArrayRule, Contract
 
 
 class Member(NamedTuple):
@@ -33,6 +35,8 @@ class Members:
     """A contract, with its names found in a signature."""
 
     def __init__(self, contract: Contract, params: Sequence[Param]) -> None:
+        from cudaaot import contract as contracts  # a program with none starts sooner without it
+
         self.contract = contract
         self.rules = {rule.path: rule for rule in contract.arrays}
         named = {name for expression in contract.expressions() for name in contracts.names_in(expression)}
@@ -59,13 +63,13 @@ class Members:
         return BY_NAME[rule.dtype].itemsize if rule.dtype else 1
 
 
-@dataclass
 class Passed:
     """By path. What is in none of these was None, `...` or left out of `zeroed`."""
 
-    integers: set[str] = field(default_factory=set)
-    arrays: dict[str, ArrayRef] = field(default_factory=dict)
-    maps: dict[str, tuple[tuple[int, ...], int]] = field(default_factory=dict)  # a TensorMap's box and swizzle
+    def __init__(self) -> None:
+        self.integers: set[str] = set()
+        self.arrays: dict[str, ArrayRef] = {}
+        self.maps: dict[str, tuple[tuple[int, ...], int]] = {}  # a TensorMap's box and swizzle
 
 
 def under_rule(pointee: Pointee, rule: ArrayRule | None) -> Pointee:

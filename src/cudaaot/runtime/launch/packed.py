@@ -10,7 +10,6 @@ from ..core.stream_refs import StreamRef
 from ..memory import torch_tensors
 from .arguments import Packer
 from .config import configure, driver_config
-from .contracts import Checker
 from .loaded_kernel import LoadedKernel
 
 
@@ -27,6 +26,8 @@ class PackedLaunch:
     ) -> None:
         packer = Packer(kernel.device, stream, kernel.members, op)
         if kernel.members:
+            from .contracts import Checker
+
             parts = packer.arguments(kernel.name, kernel.info, values)
             self.config = Checker(kernel, packer.passed, parts, options).check()
         else:

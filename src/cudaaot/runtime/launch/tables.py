@@ -1,12 +1,13 @@
 """A kernel's signature as the C core's table of `Member`s. Each key of a row is a field in c/core/core.h."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cudaaot.contract import ArrayRule
 from cudaaot.signature import Field, Param, Type, stands_for_first_member
 from ..values import dtypes, pointees, scalars
 from ..values.pointees import Pointee
@@ -14,6 +15,9 @@ from . import mdspans, structs, tensor_maps
 from .arguments import pack_value
 from .members import Members, field_path, under_rule
 from .tensor_maps import DeclaredMap
+
+if TYPE_CHECKING:
+    from cudaaot.contract import ArrayRule
 
 Row = dict[str, object]
 
