@@ -47,7 +47,7 @@ def test_zeroed_leaves_the_other_fields_zero(packed, x):
     struct.pack_into("i", expected, 132, 9)
     assert given == expected
     assert packed("deep", 0, given, None)[1] == given
-    assert packed("deep", 0, zeroed(), None)[1] == bytes(len(given))
+    assert packed("deep", 0, zeroed().copy() | {"flag": False}, None)[1] == bytes(len(given))
 
 
 @pytest.mark.parametrize(

@@ -8,5 +8,11 @@ class zeroed(dict[str, Any]):
 
     __slots__ = ()
 
+    def copy(self) -> "zeroed":
+        return zeroed(self)
+
+    def __or__(self, other: dict[str, Any]) -> "zeroed":  # type: ignore[override]
+        return zeroed({**self, **other}) if isinstance(other, dict) else NotImplemented
+
     def __repr__(self) -> str:
         return f"cudaaot.zeroed({', '.join(f'{name}={value!r}' for name, value in self.items())})"
