@@ -13,11 +13,11 @@ from cudaaot.contract import ArrayRule, Contract, Operation
 from cudaaot.errors import BuildError, PackageError
 from cudaaot.image import Alias
 from cudaaot.package import contracts
-from cudaaot.package.contract_checks import ARRAY_DTYPE_SIZES
+from cudaaot.package.contract_checks import ARRAY_DTYPE_SIZES, Misfit, check_contract, members_by_path
 from cudaaot.package.lookup import find_kernel
 from cudaaot.package.reader import PackageFile
 from cudaaot.runtime.values.dtypes import BY_NAME
-from cudaaot.signature import Field, Type
+from cudaaot.signature import Field, Param, Type, untyped
 
 PAIR = Type("Pair", "struct", 8, 4, fields=(Field("n", INT, 0), Field("scale", FLOAT, 4)))
 TYPES = (pointer(FLOAT), pointer(FLOAT), INT, PAIR)
@@ -206,3 +206,9 @@ def test_an_edited_contract_is_refused_or_valid():
         except PackageError as error:
             assert len(str(error)) < 400 and "\n" not in str(error)
     assert 20 < accepted < 380
+
+
+def test_a_parameter_of_which_only_the_size_is_known_is_no_integer():
+    by_path = members_by_path([Param("arg0", untyped(4), 0, 4)])
+    with pytest.raises(Misfit, match='only the size of "arg0" is recorded'):
+        check_contract(Contract(grid=("arg0",)), by_path)

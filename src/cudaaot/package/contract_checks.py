@@ -269,6 +269,8 @@ def _check_member(key: Key, name: str, types: Sequence[Type], is_listed: bool) -
         raise Misfit(key, f"\"{name}\" could mean the kernel's parameter or the launch's own; rename the parameter")
     if is_listed and is_integer(types[0]):
         raise Misfit(key, f'"{name}" is listed as an array in params, and so is no integer')
+    if types[0].kind == "untyped" and not types[0].dtype:
+        raise Misfit(key, f'only the size of "{name}" is recorded, so it may be no integer; build from C++ or PTX')
     if not is_integer(types[0]):
         fix = '; give it a shape, as in shape = ["n"], and use that size' if _takes_an_array(types[0]) else ""
         raise Misfit(key, f'"{name}" is {types[0].name:.100}, and an expression takes integers of up to 64 bits{fix}')
