@@ -1,6 +1,6 @@
 """The C++ types of kernel parameters and device variables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -180,6 +180,15 @@ def stands_for_first_member(type_: Type) -> bool:
 def builtin_dtype(spelling: str) -> str | None:
     """That of one of C++'s own types on 64-bit Linux, with its words in any order."""
     return _BUILTIN_DTYPES.get(" ".join(sorted(spelling.split())))
+
+
+def constant(type_: Type) -> Type:
+    spelled = f"{type_.name} const" if type_.name.endswith("*") else f"const {type_.name}"
+    return replace(type_, name=type_.name if type_.const else spelled, const=True)
+
+
+def pointer_to(type_: Type, mark: str = "*") -> Type:
+    return Type(type_.name + mark, "pointer", 8, 8, element=type_)
 
 
 def untyped(size: int, align: int = 1) -> Type:

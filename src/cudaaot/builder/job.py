@@ -21,9 +21,6 @@ NEVER = "unknown"  # a state that no input has, so that the result is not used a
 # The macros that differ between targets, and the operator that could paste one together.
 MAY_TEST_ARCH = re.compile(rb"__CUDA_ARCH|__CUDA_MINIMUM_ARCH|\b_*NV_|##|%:%:")
 
-# With fewer toolkit headers than this, writing a precompiled header takes longer than it saves.
-MIN_HEADERS_FOR_PCH = 100
-
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
@@ -73,13 +70,6 @@ class Job(NamedTuple):
         """Whether the project's own text may differ between targets."""
         texts = (*self.kernels, *(value for _, value in self.defines))
         return self.tree.tests_arch or any(MAY_TEST_ARCH.search(text.encode()) for text in texts)
-
-    def pch_family(self) -> object:
-        """Equal for jobs that can share a precompiled header. None if this one has no use for one."""
-        needs_none = self.link or self.compiler == "nvcc" or self.options.pre_include
-        if needs_none or len(self.tree.system) < MIN_HEADERS_FOR_PCH:
-            return None
-        return self.product, self.sources, self.target, self.tree.digest, self.include, self.options
 
 
 class Output(NamedTuple):

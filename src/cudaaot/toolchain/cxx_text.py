@@ -55,6 +55,13 @@ def directives(text: bytes) -> list[tuple[bytes, bytes]]:
     return [(name, rest.strip()) for name, rest in _DIRECTIVE.findall(text)]
 
 
+def apart_from_directives(text: bytes) -> tuple[bytes, dict[int, tuple[bytes, bytes]]]:
+    """The code, in which a directive is a `#` and spaces, and each directive's name and rest by the offset of that."""
+    code = _COMMENT_OR_LITERAL.sub(lambda match: match["kept"] or b" " * len(match[0]), text)
+    found = {match.start(): (match[1], match[2]) for match in _DIRECTIVE.finditer(code)}
+    return _DIRECTIVE.sub(lambda match: b"#".ljust(len(match[0])), code), found
+
+
 def words(text: bytes) -> set[bytes]:
     """The names and numbers outside comments and literals."""
     return set(_WORD.findall(_COMMENT_OR_LITERAL.sub(b" ", _SPLICE.sub(b"", text))))

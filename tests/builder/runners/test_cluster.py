@@ -16,8 +16,8 @@ from services import Dask, Relay, free_ports, require, wait_until, why_no_dask
 from watching import Build, empty_cache, variants
 
 import cudaaot
-from cudaaot.builder import job, plan
-from cudaaot.builder.inputs import tools
+from cudaaot.builder import plan
+from cudaaot.builder.inputs import pch_family, tools
 from cudaaot.errors import BuildError, CompileError
 
 pytestmark = pytest.mark.slow
@@ -145,7 +145,7 @@ def test_variants_go_in_batches_that_share_a_precompiled_header(tmp_path, dask, 
     source = project.with_name("k.cu")
     source.write_text("#include <cuda_fp16.h>\n" + source.read_text())
     expected = Build(tmp_path).run(project).package
-    monkeypatch.setattr(job, "MIN_HEADERS_FOR_PCH", 10)  # the headers that really qualify take seconds
+    monkeypatch.setattr(pch_family, "MIN_HEADERS_FOR_PCH", 10)  # the headers that really qualify take seconds
     with get_task_stream(observer) as stream:
         assert Build(tmp_path).run(project, scheduler=dask.address).package == expected
     assert sum("compile" in task["key"][0] for task in stream.data) == 2  # the images, and their signatures

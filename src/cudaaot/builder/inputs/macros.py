@@ -1,14 +1,19 @@
 """All that macros could expand to, with every `#define` of a name taken as possible, whatever `#if` surrounds it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
+
+from ..job import Pairs
 
 MAX_STEPS = 5000
 
 _TOKEN = re.compile(rb"""(\s*)("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\d[\w.]*|[\w$]+|\#\#|\.\.\.|\S)""")
 _DEFINITION = re.compile(rb"([\w$]+)(?:\(([^)]*)\))?(.*)", re.DOTALL)
+_BRACKET = re.compile(rb""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|([(){}]|<%|%>)""")
+# The toolkit's headers paste names together, and those begin like its other macros.
+_OF_TOOLKIT = re.compile(r"_|NV|CUDA|CUB_|CCCL|THRUST|LIBCU|NDEBUG$")
 _RESERVED = re.compile(rb"__[A-Z]\w*")
 
 
@@ -78,6 +83,15 @@ class Macros:
                 for macro in self._macros(word):
                     waiting += {token.text for token in macro.body}.difference(macro.params or ())
         return found
+
+    def giving(self, word: bytes) -> set[bytes]:
+        """The object-like macros that may have this word in their own body."""
+        bodies = ((name, body) for name, each in self._definitions.items() for params, body in each if params is None)
+        return {name for name, body in bodies if word in body}
+
+    def with_unpaired_brackets(self) -> set[bytes]:
+        """The macros that may close a brace or a parenthesis that they did not open, or leave one open."""
+        return {name for name, each in self._definitions.items() for _, body in each if not _is_paired(body)}
 
     def expansions(self, tokens: Tokens) -> set[bytes]:
         self._steps = 0
@@ -150,6 +164,23 @@ class Macros:
             else:
                 choices.append([_spaced_like(token, each) for each in self._expand(given[token.text])])
         return map(_pasted, product(*choices))
+
+
+def read_by_headers(defines: Pairs, mentioned: Container[bytes]) -> Pairs:
+    """The defines that text with these words may expand, by themselves or through another."""
+    names = [name.partition("(")[0] for name, _ in defines]
+    macros = Macros(definitions(defines))
+    reached = macros.reach(name.encode() for name in names if name.encode() in mentioned or _OF_TOOLKIT.match(name))
+    if b"##" in reached:
+        return defines
+    return tuple(define for name, define in zip(names, defines, strict=True) if name.encode() in reached)
+
+
+def _is_paired(body: bytes) -> bool:
+    brackets, removed = b"".join(_BRACKET.findall(body)), 1
+    while removed:
+        brackets, removed = re.subn(rb"\(\)|\{\}", b"", brackets)
+    return not brackets
 
 
 def _spaced_like(model: Token, tokens: Tokens) -> Tokens:

@@ -53,6 +53,12 @@ class Scanner:
             raise BuildError(f"{self._paths[digest]} changed during the build; build again")
         return self._contents[digest]
 
+    def add_content(self, data: bytes) -> str:
+        """Hold a text that is in no file, and return its digest."""
+        digest = hashlib.sha256(data).hexdigest()
+        self._contents[digest] = data
+        return digest
+
     def digest(self, path: str) -> str | None:
         """The digest of a file, if it exists."""
         scan = self._scan_of(Node(path))
@@ -221,9 +227,7 @@ class Scanner:
             data = data if is_binary(path, data) else clean_text(data)
         except UnicodeError as error:
             raise BuildError(f"{path} is neither UTF-8 nor whole UTF-16: {error}") from None
-        digest = hashlib.sha256(data).hexdigest()
-        self._contents[digest] = data
-        return digest
+        return self.add_content(data)
 
 
 def _logical(file: Node, data: bytes) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from ..inputs.pch_family import pch_family
 from ..job import Job, Outcome
 
 Jobs = Mapping[str, Job]  # by cache key
@@ -33,7 +34,7 @@ def families(jobs: Jobs) -> dict[object, list[str]]:
     """The keys, grouped by the precompiled header that their jobs can share, with the longest jobs first."""
     found: dict[object, list[str]] = {}
     for key in sorted(jobs, key=lambda key: -_cost(jobs[key])):
-        found.setdefault(jobs[key].pch_family() or key, []).append(key)
+        found.setdefault(pch_family(jobs[key]) or key, []).append(key)
     return found
 
 

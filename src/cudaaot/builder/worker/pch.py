@@ -6,18 +6,16 @@ is edited. It needs the same `-D` options to reuse one, so a define that no tool
 """
 
 import os
-import re
 import shutil
 from pathlib import Path
 
 from cudaaot.toolchain import cxx_text
-from ..inputs.macros import Macros, definitions
+from ..inputs.macros import read_by_headers
+from ..inputs.pch_family import pch_family
 from ..job import Job, Pairs
 from .texts import toolkit_words
 
 _QUIET_ABOUT_LINE = "--diag-suppress=20283"  # the warning that nothing after our #line can be precompiled
-# The toolkit's headers paste names together, and those begin like its other macros.
-_OF_TOOLKIT = re.compile(r"_|NV|CUDA|CUB_|CCCL|THRUST|LIBCU|NDEBUG$")
 
 
 def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[str]]:
@@ -31,10 +29,10 @@ def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[st
     shadowed = any(os.path.exists(os.path.join(folder, header)) for folder in job.include for header in headers)
     if not end or shadowed:
         return text, job.defines, []
-    early = _read_by_headers(job.defines, toolkit_words(job.tree.system))
+    early = read_by_headers(job.defines, toolkit_words(job.tree.system))
     late = "".join(f"#define {name} {value}\n" for name, value in job.defines if (name, value) not in early)
     folder = scratch / "precompiled"
-    home = folder / str(hash(job.pch_family()))
+    home = folder / str(hash(pch_family(job)))
     stamp = home / str(hash(early))
     if not home.exists():
         shutil.rmtree(folder, ignore_errors=True)  # each takes up to 300 MB
@@ -44,13 +42,3 @@ def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[st
     line = text.count(b"\n", 0, end) + 1
     text = b"%s#pragma nv_hdrstop\n%s#line %d\n%s" % (text[:end], late.encode(), line, text[end:])
     return text, early, ["--pch", f"--pch-dir={stamp}", "--pch-messages=false", _QUIET_ABOUT_LINE]
-
-
-def _read_by_headers(defines: Pairs, mentioned: set[bytes]) -> Pairs:
-    """The defines that the headers may expand, by themselves or through another."""
-    names = [name.partition("(")[0] for name, _ in defines]
-    macros = Macros(definitions(defines))
-    reached = macros.reach(name.encode() for name in names if name.encode() in mentioned or _OF_TOOLKIT.match(name))
-    if b"##" in reached:
-        return defines
-    return tuple(define for name, define in zip(names, defines, strict=True) if name.encode() in reached)

@@ -28,7 +28,7 @@ class DebugInfo:
     def __init__(self, ptx: bytes, symbols: Collection[str]) -> None:
         self._info = _section(ptx, b".debug_info")
         self._entries: dict[str, int] = {}
-        self._real_path = cache(_real_path)
+        self._real_path = cache(real_path)
         if not self._info:
             return
         self._files = {int(number): path for number, path in _FILE.findall(ptx)}
@@ -182,6 +182,6 @@ def _leb128(data: bytes, at: int) -> tuple[int, int]:
             return value, at
 
 
-def _real_path(path: bytes) -> str:
+def real_path(path: bytes) -> str:
     """PTX spells a path as a C string."""
     return os.path.realpath(os.fsdecode(path.decode("unicode_escape").encode("latin-1")))

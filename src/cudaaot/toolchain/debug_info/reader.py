@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cudaaot.signature import DTYPE_SIZES, Field, Kind, Type, untyped
+from cudaaot.signature import DTYPE_SIZES, Field, Kind, Type, constant, pointer_to, untyped
 from . import dwarf, known_types, mdspans
 from .dwarf import DIE, DebugInfo, attribute, name_of
 
@@ -78,14 +78,12 @@ class TypeReader:
         if tag == "DW_TAG_typedef":
             return replace(self.type_of(entry, depth), name=name)
         if tag == "DW_TAG_const_type":
-            inner = self.type_of(entry, depth)
-            spelled = f"{inner.name} const" if inner.name.endswith("*") else f"const {inner.name}"
-            return replace(inner, name=inner.name if inner.const else spelled, const=True)
+            return constant(self.type_of(entry, depth))
         if tag in ("DW_TAG_volatile_type", "DW_TAG_restrict_type"):
             return self.type_of(entry, depth)
         if tag in dwarf.POINTERS:
             target = self.type_of(entry, min(depth + 1, BEYOND))
-            return Type(target.name + ("*" if tag == "DW_TAG_pointer_type" else "&"), "pointer", 8, 8, element=target)
+            return pointer_to(target, "*" if tag == "DW_TAG_pointer_type" else "&")
         if tag == "DW_TAG_array_type":
             return self._array(entry, depth)
         if tag == dwarf.ENUM:
