@@ -5,7 +5,7 @@ import json
 import pytest
 from building import FILL, build, code, images, needs_nvcc
 
-from cudaaot.builder import plan
+from cudaaot.builder.runners.process import WorkerProcess
 from cudaaot.errors import CompileError, ManifestError
 from cudaaot.package.lookup import find_kernel, find_kernels
 from cudaaot.package.reader import PackageFile
@@ -185,11 +185,11 @@ def test_linked_sources_must_agree(tmp_path, link):
 
 
 def test_constants_outlive_a_failed_signature_job(tmp_path, monkeypatch):
-    def failing(*of):
-        return signature_job(*of)._replace(defines=(("BROKEN", "1"),))
+    def failing(worker, job, *rest):
+        return send(worker, job._replace(defines=(("BROKEN", "1"),)) if job.product == "signatures" else job, *rest)
 
-    signature_job = plan.signature_job
-    monkeypatch.setattr(plan, "signature_job", failing)
+    send = WorkerProcess.send
+    monkeypatch.setattr(WorkerProcess, "send", failing)
     result = build(tmp_path, f"#ifdef BROKEN\n#error no\n#endif\n{FILL}", module({"C": "6 * 7"}), compiler="nvrtc")
     assert "checked by parameter size alone" in result.messages[0]
     assert constants_of(result, "fill") == {"sm_90": {"C": 42}}

@@ -47,7 +47,8 @@ def test_each_target_has_its_own_types(tmp_path, monkeypatch, source, keys):
     [
         ('struct P { int a; };\nextern "C" __global__ void k(P shared_1) {}', 1),
         ("#include <cuda_fp16.h>\n__global__ void k(const __half* shared_2, float4 v) {}", 1),
-        ('#include <cuda_fp16.h>\nextern "C" __global__ void k(__half* shared_3) {}', 2),
+        ('#include <cuda_fp16.h>\nextern "C" __global__ void k(__half* shared_3) {}', 1),
+        ('#include <mma.h>\nextern "C" __global__ void k(__half* shared_4) {}', 2),
     ],
 )
 def test_targets_share_signatures_where_they_must_be_the_same(tmp_path, source, passes):

@@ -8,7 +8,7 @@ from building import FILL, build, constants, images, needs_nvcc
 from projects import manifest, write_project
 
 from cudaaot.builder.manifest.read import read_manifest
-from cudaaot.builder.plan import planned
+from cudaaot.builder.plan import planned, signature_job
 from cudaaot.builder.settings import resolve_settings
 from cudaaot.builder.worker import asking
 from cudaaot.builder.worker.stage import Stage
@@ -125,7 +125,7 @@ def test_one_compile_says_which_values_are_types(tmp_path, monkeypatch, compiler
     monkeypatch.setattr(asking, "compile_source", compiles)
     monkeypatch.chdir(tmp_path)
     with planned(project, resolve_settings()) as plan:
-        job, stage = plan.tasks[1].job, Stage(tmp_path / "scratch", plan.tools)
+        job, stage = signature_job(*plan.tasks[0]), Stage(tmp_path / "scratch", plan.tools)
         stage.enter(job, {digest: plan.scanner.content(digest) for _, digest in job.tree.files})
         assert asking.compile_asking(job, "k.cu", stage, False)[1].dtypes == DTYPES
     assert compiles.call_count == 1

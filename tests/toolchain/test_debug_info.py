@@ -153,7 +153,7 @@ def test_numbers_and_the_toolkits_types_need_no_second_compile():
     ptx = nvrtc.compile_source(TOOLKIT, "k.cu", source, options, []).code
     (kernel,), variables = read_ptx(ptx).kernels, [variable.symbol for variable in read_ptx(ptx).variables]
     reader, compiles = TypeReader(DebugInfo(ptx, [kernel.symbol, *variables]), folders), []
-    probe.settle(reader, [kernel.symbol], variables, lambda text: compiles.append(text) or "")
+    probe.settle(reader, [kernel.symbol], variables, [], lambda text: compiles.append(text) or "")
     assert compiles == []
     assert reader.type_of(reader.debug.parameters(kernel.symbol)[2]).element.kind == "vector"
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -54,9 +54,11 @@ class Job(NamedTuple):
     compiler: str = "auto"
     libraries: Pairs = ()  # those of -l, by name and digest. They are in no tree, so that no compiler sees them
     part: int = 0  # which of a fatbin's programs to take
-    # No image job has these two, so they change no image and no image's key.
+    # No image job has the rest, so they change no image and no image's key.
     constants: tuple[str, ...] = ()  # C++ expressions to evaluate
     types: tuple[str, ...] = ()  # matrix values, of which some may be C++ types
+    classes: tuple[str, ...] = ()  # the image's Output.classes
+    is_outline: bool = False  # whether the tree's function bodies are emptied
 
     def key(self, toolchain: Mapping[str, str]) -> str:
         """Jobs with one key give the same result, as long as what the result `relies_on` is the same too."""
@@ -83,6 +85,8 @@ class Output(NamedTuple):
     nvcc_because: Mapping[str, str]  # by source
     relies_on: States
     constants: Mapping[str, int] = {}  # by C++ text. Another job gives them
+    is_typed: bool = False  # whether a signature job could add nothing to the kernels and variables
+    classes: Sequence[str] = ()  # those that a signature job is likely to have to ask the compiler about
 
     def to_bytes(self) -> bytes:
         header = {**self._asdict(), "image": metadata.encode([self.image]), "frame": None}
@@ -104,7 +108,7 @@ class Signatures(NamedTuple):
     compilers: tuple[str, ...]  # their names
     relies_on: States
     constants: Mapping[str, int] = {}  # by entry of Job.constants
-    constants_may_vary: bool = True  # between targets
+    may_vary: bool = True  # whether another target could have other types or constants
     dtypes: Mapping[str, str] = {}  # by the entries of Job.types that are a type of number
 
     def to_bytes(self) -> bytes:

@@ -63,7 +63,10 @@ class Task(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.unit.label} {self.job.target}{'' if self.job.product == 'image' else ' ' + self.job.product}"
+        product = (
+            "" if self.job.product == "image" else f" {'outline ' if self.job.is_outline else ''}{self.job.product}"
+        )
+        return f"{self.unit.label} {self.job.target}{product}"
 
 
 class TaskOutcome(NamedTuple):
@@ -78,7 +81,7 @@ class Plan(NamedTuple):
     cache: Cache
     scanner: Scanner
     units: list[Unit]
-    tasks: list[Task]  # the first round
+    tasks: list[Task]  # those of the images
 
 
 @contextmanager
@@ -90,7 +93,7 @@ def planned(project: Project, settings: Settings) -> Iterator[Plan]:
         tools = find_tools(cache, memo)
         scanner = Scanner(memo, tools.system, os.path.abspath(project.folder))
         units = _units(project, tools, scanner)
-        tasks = [task for unit in units for task in _first_tasks(unit, scanner)]
+        tasks = [Task(unit, make_job(unit, target, scanner)) for unit in units for target in unit.targets]
         yield Plan(project, settings, tools, cache, scanner, units=units, tasks=tasks)
     finally:
         memo.save()
@@ -118,15 +121,6 @@ def _units(project: Project, tools: Tools, scanner: Scanner) -> list[Unit]:
             is_prebuilt = not module.link and unit.source.lower().endswith((".cubin", ".fatbin"))
             units += _prebuilt_units(unit, scanner) if is_prebuilt else [unit]
     return units
-
-
-def _first_tasks(unit: Unit, scanner: Scanner) -> Iterator[Task]:
-    """The unit's images, and its signatures: for the first target alone, if the others may turn out to share those."""
-    for target in unit.targets:
-        job = make_job(unit, target, scanner)
-        yield Task(unit, job)
-        if unit.is_cxx and (target == unit.targets[0] or job.tests_arch()):
-            yield Task(unit, signature_job(unit, job))
 
 
 def signature_job(unit: Unit, job: Job) -> Job:

@@ -1,103 +1,79 @@
-"""The rounds of a build: images and signatures, retries with missed headers, then lacking signatures and constants."""
+"""The rounds of a build: images, retries with missed headers, then the signatures and constants that each lacks.
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TypeVar
+An image takes its types from the first of these that will do: its own compile; an outline of its source, for the
+unit's first target and then for its own; the whole source, likewise.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
 
 from cudaaot.errors import abridged
-from cudaaot.image import Image, KernelInfo
-from cudaaot.signature import Param, Type
 from .execute import Executor
-from .job import Failure, Output, Signatures, with_params
-from .manifest.matrix import cxx_text, filled
+from .inputs.host_code import host_code
+from .inputs.outline import Outliner
+from .job import Failure, Job, Outcome, Output, Signatures
+from .manifest.matrix import filled
 from .plan import Plan, Task, TaskOutcome, make_job, signature_job
-from .sources import is_cxx
+from .results.types import compilers_of, covers, covers_variables, holds_for_any_target, with_types
 
-T = TypeVar("T")
+# Yields each job that one image needs, is sent its outcome, and returns the image's.
+Steps = Generator[Job, Signatures | Failure, TaskOutcome]
+Built = tuple[Task, Output]
 
 _MAX_REJECTED = 10  # constants that one job's error lists
-
-# A type in a symbol that is no member of a template, which could be another type for each target.
-_INDEPENDENT = re.compile(r"[\w *]+")
 
 
 def run_tasks(plan: Plan, executor: Executor) -> tuple[list[TaskOutcome], list[Task]]:
     """The result of each image, with C++ signatures and constants, and every task that it took."""
-    results = _run_with_retries(plan, executor)
-    tasks = [task for task, _ in results]
-    images = [result for result in results if result.task.job.product == "image"]
-    outputs = [(task, outcome) for task, outcome in images if isinstance(outcome, Output)]
-    if len(outputs) < len(images):
+    outliner = Outliner(plan.scanner)
+    early = list(_early_tasks(plan, outliner))
+    images = _with_retries(plan, executor, executor.run([*plan.tasks, *early])[: len(plan.tasks)])
+    tasks = [*(task for task, _ in images), *early]
+    built = [(task, outcome) for task, outcome in images if isinstance(outcome, Output)]
+    if len(built) < len(images):
         return images, tasks
-    if failures := _rejected_constants(results):
-        return failures, tasks
 
-    passes = {(id(r.task.unit), r.task.job.target): r for r in results if r.task.job.product == "signatures"}
+    firsts = {id(task.unit): (task, output) for task, output in reversed(built)}
+    begun = {task.job.without_files() for task in early}
+    steps = {
+        at: _complete((task, output), firsts[id(task.unit)], outliner, begun)
+        for at, (task, output) in enumerate(built)
+        if task.unit.is_cxx
+    }
     waiting: dict[int, Task] = {}
-    for at, (task, output) in enumerate(outputs):
-        if not task.unit.is_cxx:
+
+    def advance(at: int, outcome: Outcome | None) -> None:
+        assert not isinstance(outcome, Output)
+        try:
+            waiting[at] = Task(built[at][0].unit, steps[at].send(outcome) if outcome else next(steps[at]))
+        except StopIteration as done:
+            images[at] = done.value
+
+    for at in steps:
+        advance(at, None)
+    while asked := waiting.copy():
+        waiting.clear()
+        tasks += asked.values()
+        for at, outcome in zip(asked, executor.run(list(asked.values())), strict=True):
+            advance(at, outcome)
+    return images, tasks
+
+
+def _early_tasks(plan: Plan, outliner: Outliner) -> Iterator[Task]:
+    """The signature jobs that need not wait for their images. nvcc's do, since its image shortens or spares them."""
+    for unit, image in plan.tasks:
+        if not unit.is_cxx or (image.compiler == "nvcc" and not image.link):
             continue
-        own = passes.get((id(task.unit), task.job.target.as_ptx()))
-        found = (own or passes[id(task.unit), task.unit.targets[0].as_ptx()]).outcome
-        if not isinstance(found, Signatures):
-            waiting[at] = own.task if own else _own_signatures(task, output.image)
-        elif _covers(found, output.image, task) and (own or _holds_for_any_target(found, output.image, task)):
-            constants = found.constants if own or not found.constants_may_vary else {}
-            outputs[at] = task, _with_types(output, found, task)._replace(constants=constants)
-        else:
-            waiting[at] = _own_signatures(task, output.image)
-
-    for at, signatures in zip(waiting, executor.run(list(waiting.values())), strict=True):
-        task, output = outputs[at]
-        if isinstance(signatures, Failure) and signatures.diagnostics:
-            output = _with_warning(output, task, signatures.diagnostics[0])
-        elif isinstance(signatures, Signatures):
-            if not _covers(signatures, output.image, task):
-                output = _with_warning(output, task, "it gave other kernels")
-            if signatures.compilers == _compilers(output.image):
-                output = _with_types(output, signatures, task)._replace(constants=signatures.constants)
-        outputs[at] = task, output
-    images, more = _with_constants(outputs, executor)
-    return images, [*tasks, *waiting.values(), *more]
+        if not image.link and host_code(image, plan.scanner.content(dict(image.tree.files)[image.sources[0]])):
+            continue
+        whole = signature_job(unit, image)
+        job = outliner.outlined(whole._replace(compiler="nvrtc")) or whole
+        if image.target == unit.targets[0] or job.tests_arch():
+            yield Task(unit, job)
 
 
-def _with_constants(outputs: list[tuple[Task, Output]], executor: Executor) -> tuple[list[TaskOutcome], list[Task]]:
-    """Evaluate the constants that no signature job gave. Returns each image's result, and the tasks that this took."""
-    images = [TaskOutcome(*pair) for pair in outputs]
-    waiting: dict[int, Task] = {}
-    for at, (task, output) in enumerate(outputs):
-        if task.unit.is_cxx and task.unit.module.constants and not output.constants:
-            job = _own_signatures(task, output.image).job
-            waiting[at] = Task(task.unit, job._replace(product="constants", kernels=(), types=()))
-    for at, found in zip(waiting, executor.run(list(waiting.values())), strict=True):
-        task, output = outputs[at]
-        if isinstance(found, Signatures):
-            images[at] = TaskOutcome(task, output._replace(constants=found.constants))
-        else:
-            (images[at],) = _rejected_constants([TaskOutcome(task, found)]) or [TaskOutcome(task, found)]
-    return images, list(waiting.values())
-
-
-def _rejected_constants(results: list[TaskOutcome]) -> list[TaskOutcome]:
-    """The failures that are a constant's, worded by the manifest's keys, which a job does not know."""
-    failures = []
-    for task, outcome in results:
-        if isinstance(outcome, Failure) and outcome.rejected:
-            module, combinations = task.unit.module, task.unit.expansion.combinations
-            names = {filled(text, values): name for name, text in module.constants.items() for values in combinations}
-            errors = [
-                f"{source}: error: constants.{names[text]} of [{module.title}], {text!r:.200}, {problem}"
-                for text, source, problem in outcome.rejected
-            ]
-            failures.append(TaskOutcome(task, Failure(tuple(abridged(errors, _MAX_REJECTED)))))
-    return failures
-
-
-def _run_with_retries(plan: Plan, executor: Executor) -> list[TaskOutcome]:
-    """Run the tasks, and again those that miss a header that the scanner could not foresee."""
-    results = list(map(TaskOutcome, plan.tasks, executor.run(plan.tasks)))
+def _with_retries(plan: Plan, executor: Executor, outcomes: Sequence[Outcome]) -> list[TaskOutcome]:
+    """Run again the images that miss a header that the scanner could not foresee."""
+    results = list(map(TaskOutcome, plan.tasks, outcomes))
     learned: dict[int, tuple[str, ...]] = {}
     waiting = list(range(len(results)))
     while waiting:
@@ -115,79 +91,77 @@ def _run_with_retries(plan: Plan, executor: Executor) -> list[TaskOutcome]:
     return results
 
 
-def _own_signatures(task: Task, image: Image) -> Task:
-    """The signature job for this image's target, by this image's compiler."""
-    job, (first, *others) = signature_job(task.unit, task.job), _compilers(image)
-    return Task(task.unit, job if others else job._replace(compiler=first))
+def _complete(built: Built, first: Built, outliner: Outliner, begun: set[Job]) -> Steps:
+    """Give an image its types and its constants. `first` is the unit's first image, and `begun` the early jobs."""
+    task, output = built
+    own = _signature_job(built)
+    if output.is_typed and not own.constants and not own.types:
+        return TaskOutcome(task, output)
+    found = yield from _find_signatures(built, first, outliner, begun)
+    if isinstance(found, Failure) and found.rejected:
+        return _failure(task, found)
+    if isinstance(found, Failure):
+        output = _with_warning(output, task, found.diagnostics[0]) if found.diagnostics else output
+    else:
+        if not covers(found, output.image, task):
+            output = _with_warning(output, task, "it gave other kernels")
+        if found.compilers == compilers_of(output.image):
+            output = with_types(output, found, task)._replace(constants=found.constants)
+    if own.constants and not output.constants:
+        whole = own._replace(product="constants", kernels=(), types=(), classes=())
+        for job in filter(None, (outliner.outlined(whole), whole)):
+            if isinstance(found := (yield job), Signatures):
+                return TaskOutcome(task, output._replace(constants=found.constants))
+        assert isinstance(found, Failure)
+        return _failure(task, found)
+    return TaskOutcome(task, output)
 
 
-def _holds_for_any_target(signatures: Signatures, image: Image, task: Task) -> bool:
-    """Whether signatures from another target are this image's too. The project's own text does not test the target.
+def _find_signatures(
+    built: Built, first: Built, outliner: Outliner, begun: set[Job]
+) -> Generator[Job, Signatures | Failure, Signatures | Failure]:
+    """The first that will do for the image, or else the outcome of its whole source for its own target."""
+    task, image = built[0], built[1].image
 
-    They are if the compiler read nothing else that could, or if the image's symbols spell out every type.
-    """
-    if signatures.compilers == ("nvrtc",) and not task.job.tree.has_libraries:
-        return True
-    spelled = (kernel.symbol in signatures.params and _spells_types(kernel, signatures) for kernel in image.kernels)
-    return not image.variables and all(spelled)
+    def will_do(job: Job, found: Signatures) -> bool:
+        return covers(found, image, task) and (not job.is_outline or covers_variables(found, image))
 
+    def whole(of: Built) -> Job:
+        early = signature_job(task.unit, of[0].job)
+        return early if early.without_files() in begun else _signature_job(of)
 
-def _spells_types(kernel: KernelInfo, signatures: Signatures) -> bool:
-    from cudaaot.binary.names import param_types
-
-    def is_plain(type_: Type) -> bool:
-        if type_.kind == "pointer" and type_.element:
-            return is_plain(type_.element)
-        return type_.kind in ("scalar", "vector", "void")
-
-    spellings = param_types(kernel.symbol)
-    plain = all(is_plain(param.type) for param in signatures.params[kernel.symbol])
-    return plain and spellings is not None and all(map(_INDEPENDENT.fullmatch, spellings))
-
-
-def _compilers(image: Image) -> tuple[str, ...]:
-    return tuple(tool.name for tool in image.compilers)
-
-
-def _sizes(params: tuple[Param, ...]) -> tuple[int, ...]:
-    return tuple(param.size for param in params)
+    for job_for in (lambda of: outliner.outlined(_signature_job(of)), whole):
+        if (own := job_for(built)) is None:
+            continue
+        if task is not first[0] and not own.tests_arch() and (shared := job_for(first)):
+            found = yield shared
+            if isinstance(found, Failure) and found.rejected:
+                return found
+            if isinstance(found, Signatures) and will_do(shared, found) and holds_for_any_target(found, image):
+                return found._replace(constants={}) if found.may_vary else found
+        if isinstance(found := (yield own), Signatures) and will_do(own, found):
+            return found
+    if isinstance(found, Signatures) and found.compilers != compilers_of(image):
+        found = yield _signature_job(built)  # the early job chose the other compiler
+    return found
 
 
-def _by_symbol(known: Mapping[str, T], symbols: Sequence[str]) -> list[T | None]:
-    """What is known of each symbol. That of a static one holds a hash, which can differ between compiles."""
-    if all(symbol in known for symbol in symbols):
-        return [known[symbol] for symbol in symbols]
-    from cudaaot.binary.names import demangle
-
-    def unique(among: Sequence[str]) -> dict[str, str]:
-        names = {symbol: demangle(symbol) for symbol in among}
-        counts = Counter(names.values())
-        return {symbol: name for symbol, name in names.items() if counts[name] == 1}
-
-    by_name, names = {name: known[symbol] for symbol, name in unique(list(known)).items()}, unique(symbols)
-    return [known.get(symbol, by_name.get(names.get(symbol, ""))) for symbol in symbols]
+def _signature_job(built: Built) -> Job:
+    """That for the whole source and this image's target, by this image's compiler."""
+    task, output = built
+    job, (compiler, *others) = signature_job(task.unit, task.job), compilers_of(output.image)
+    return job if others else job._replace(compiler=compiler, classes=tuple(output.classes))
 
 
-def _typed_params(signatures: Signatures, image: Image) -> list[tuple[Param, ...] | None]:
-    """The C++ parameters of each of the image's kernels, where they are known and of the same sizes."""
-    pairs = zip(image.kernels, _by_symbol(signatures.params, [k.symbol for k in image.kernels]), strict=True)
-    return [params if _sizes(params or ()) == _sizes(kernel.params) else None for kernel, params in pairs]
-
-
-def _covers(signatures: Signatures, image: Image, task: Task) -> bool:
-    """Whether the signatures fit this image. Linked PTX and cubins bring kernels that have none."""
-    all_cxx = all(map(is_cxx, task.job.sources))
-    return signatures.compilers == _compilers(image) and (not all_cxx or None not in _typed_params(signatures, image))
-
-
-def _with_types(output: Output, signatures: Signatures, task: Task) -> Output:
-    image = output.image
-    kernels = tuple(map(with_params, image.kernels, _typed_params(signatures, image)))
-    types = zip(image.variables, _by_symbol(signatures.variables, [v.symbol for v in image.variables]), strict=True)
-    variables = tuple(replace(v, type=type_) if type_ and type_.size == v.size else v for v, type_ in types)
-    texts = {pair: cxx_text(value) for pair, value in task.unit.expansion.values().items()}
-    dtypes = sorted((*pair, signatures.dtypes[text]) for pair, text in texts.items() if text in signatures.dtypes)
-    return output._replace(image=replace(image, kernels=kernels, variables=variables, dtypes=tuple(dtypes)))
+def _failure(task: Task, failure: Failure) -> TaskOutcome:
+    """One that is a constant's is worded by the manifest's keys, which a job does not know."""
+    module, combinations = task.unit.module, task.unit.expansion.combinations
+    names = {filled(text, values): name for name, text in module.constants.items() for values in combinations}
+    errors = [
+        f"{source}: error: constants.{names[text]} of [{module.title}], {text!r:.200}, {problem}"
+        for text, source, problem in failure.rejected
+    ]
+    return TaskOutcome(task, Failure(tuple(abridged(errors, _MAX_REJECTED))) if errors else failure)
 
 
 def _with_warning(output: Output, task: Task, why: str) -> Output:

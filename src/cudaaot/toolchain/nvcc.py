@@ -5,18 +5,25 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from . import process
 from .nvrtc import NAME_EXPRESSIONS
 from .result import CompilerResult
 
 _ADDRESS = re.compile(rb"^[^\n]*\b__cudaaot_kernel_(\d+) = ([\w$]+);\n", re.MULTILINE)
+_PREREQUISITE = re.compile(r"(?:\\[ #]|\S)+")  # in a rule for Make
+
+
+class Byproducts(NamedTuple):
+    headers: Sequence[str] = ()  # those that were read by an absolute path
+    lowered: str = ""  # the .gpu file, and then the stub file
 
 
 def compile_source(
     program: str, host: str, name: str, text: bytes, options: Sequence[str], kernels: Sequence[str]
-) -> tuple[CompilerResult, list[str]]:
-    """Compile `text` in place of the file `name`, and list the files that were read.
+) -> tuple[CompilerResult, Byproducts]:
+    """Compile `text` in place of the file `name`.
 
     The working folder must be a private copy of the project, since the file is rewritten meanwhile.
     """
@@ -26,14 +33,17 @@ def compile_source(
     uses = [f"__device__ void* __cudaaot_kernel_{n} = (void*)({kernel});\n" for n, kernel in enumerate(kernels)]
     if uses:
         text += f'\n\n#line 1 "{NAME_EXPRESSIONS}"\n{"".join(uses)}'.encode()
-    with TemporaryDirectory() as folder:
-        output, listing = Path(folder, "output.ptx"), Path(folder, "read.d")
+    with TemporaryDirectory(dir=".") as folder:
+        stem = os.path.join(os.path.basename(folder), "output")
         # nvcc hands its arguments to a shell, so only a harmless spelling of the name is passed.
         plain = source.with_name(re.sub(r"[^\w.+-]|^-", "_", source.name, flags=re.ASCII))
         plain = plain if plain == source else plain.with_name(f"_{plain.name}")
         command = [program, "-ccbin", host, "-ptx", "-x", "cu", "-Wno-deprecated-gpu-targets", *options]
         # Left alone, nvcc hashes the absolute path into the names of anonymous namespaces.
-        command += ["-Xcicc", f"--orig_src_path_name,{plain.name}", "-MD", "-MF", str(listing), "-o", str(output)]
+        command += ["-Xcicc", f"--orig_src_path_name,{plain.name}", "-o", f"{stem}.ptx"]
+        command += ["-Xcompiler", f"-MD,-MF,{stem}.d"]  # nvcc's own -MD would preprocess a second time
+        command += ["-Xcicc", f"--gen_c_file_name,{stem}.c,--stub_file_name,{stem}.stub.c"]
+        command += ["-Xcicc", f"--gen_device_file_name,{stem}.gpu"]
         try:
             plain.write_bytes(text)
             succeeded, log = process.run([*command, shell_safe(str(plain))])
@@ -44,13 +54,13 @@ def compile_source(
                 plain.unlink(missing_ok=True)
         log = log.replace(str(plain), name)
         if not succeeded:
-            return CompilerResult(None, log), []
-        ptx = output.read_bytes()
-        read = re.findall(r"^\s+(/.*?)(?: \\)?$", os.fsdecode(listing.read_bytes()), re.MULTILINE)
+            return CompilerResult(None, log), Byproducts()
+        ptx, rule, gpu, stub = (Path(f"{stem}.{suffix}").read_bytes() for suffix in ("ptx", "d", "gpu", "stub.c"))
+    paths = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", path) for path in _PREREQUISITE.findall(os.fsdecode(rule)))
     symbols = {kernels[int(number)]: symbol.decode() for number, symbol in _ADDRESS.findall(ptx)}
     if b".debug_info" not in ptx:  # debug information refers to the variables
         ptx = _ADDRESS.sub(b"", ptx)
-    return CompilerResult(ptx, log, symbols), [path.replace("\\ ", " ") for path in read]
+    return CompilerResult(ptx, log, symbols), Byproducts(list(filter(os.path.isabs, paths)), os.fsdecode(gpu + stub))
 
 
 def shell_safe(path: str) -> str:

@@ -16,7 +16,7 @@ from services import Dask, Relay, free_ports, require, wait_until, why_no_dask
 from watching import Build, empty_cache, variants
 
 import cudaaot
-from cudaaot.builder import plan
+from cudaaot.builder import rounds
 from cudaaot.builder.inputs import pch_family, tools
 from cudaaot.errors import BuildError, CompileError
 
@@ -209,8 +209,8 @@ def test_a_compiler_crash_fails_one_job_and_a_termination_none(tmp_path, dask, o
     shutil.copy(ROOT / "kernels/basics/scale.ptx", tmp_path / "good.ptx")
     module = 'sources = ["endless.cu", "good.ptx"]\ncompiler = "nvrtc"'
     # Only the image's compile hangs, and not the one for signatures.
-    source, signature_job = f"#ifndef QUICK\n{ENDLESS}#endif\n", plan.signature_job
-    monkeypatch.setattr(plan, "signature_job", lambda *of: signature_job(*of)._replace(defines=(("QUICK", "1"),)))
+    source, signature_job = f"#ifndef QUICK\n{ENDLESS}#endif\n", rounds.signature_job
+    monkeypatch.setattr(rounds, "signature_job", lambda *of: signature_job(*of)._replace(defines=(("QUICK", "1"),)))
     project = write_project(tmp_path, {"cudaaot.toml": manifest(module), "endless.cu": source})
     workers = set(observer.nthreads())
 

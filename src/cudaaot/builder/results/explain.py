@@ -9,7 +9,7 @@ from cudaaot.errors import abridged
 from ..job import digest_of
 from ..plan import Plan, Task
 
-_SETTINGS = ("defines", "options", "include", "kernels", "link", "compiler", "constants", "types")
+_SETTINGS = ("defines", "options", "include", "kernels", "link", "compiler", "constants", "types", "classes")
 _MAX_NAMED = 3
 
 

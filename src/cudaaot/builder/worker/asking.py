@@ -1,6 +1,7 @@
 """Compiling a source with the manifest's questions after it: its constants, and the types of its matrix values."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from cudaaot.signature import builtin_dtype
@@ -10,6 +11,7 @@ from ..job import MAY_TEST_ARCH, Job, Rejection, Signatures, States
 from ..sources import OUTSIDE, is_cxx
 from .frontend import Compiled, JobFailed, compile_source
 from .stage import Stage
+from .texts import own_texts
 from .type_names import may_be_a_number
 
 _TESTS_TARGET = re.compile(rb"__CUDA_(MINIMUM_)?ARCH|NV_(IF|DISPATCH|PROVIDES|IS|TARGET)_")  # in a library's header
@@ -21,14 +23,20 @@ _ALIKE_FOR_ALL_TARGETS = re.compile(
 )
 
 
-def compile_asking(job: Job, name: str, stage: Stage, precompile: bool) -> tuple[Compiled, Answers]:
-    """A constant that does not compile fails the job. A matrix value never does: it is then taken for no type."""
+def compile_asking(job: Job, name: str, stage: Stage, precompile: bool, more: bytes = b"") -> tuple[Compiled, Answers]:
+    """A constant that does not compile fails the job. A matrix value never does: it is then taken for no type.
+
+    `more` is text to put after the questions, if it compiles.
+    """
     types = [text for text in job.types if may_be_a_number(job, text)]
     while True:
         questions = Questions(job.constants, types)
         try:
-            compiled = compile_source(job, name, stage, precompile=precompile, lto=False, more=questions.text())
+            compiled = compile_source(job, name, stage, precompile=precompile, lto=False, more=questions.text() + more)
         except JobFailed as failed:
+            if more:
+                more = b""
+                continue
             problems, blamed = questions.errors(failed.failure.diagnostics)
             if not (blamed or problems or failed.failure.absent_header):  # nvcc's errors may hide NVRTC's
                 is_ours = any(SCOPE in message for message in failed.failure.diagnostics)
@@ -69,12 +77,18 @@ def agreed_constants(by_source: dict[str, Answers]) -> dict[str, int]:
     return expected.values
 
 
-def constants_may_vary(job: Job, relies_on: States) -> bool:
-    """Whether anything that the compiler read could give a constant another value for another target."""
-    if job.tests_arch() or any(MAY_TEST_ARCH.search(text.encode()) for text in job.constants):
+def may_vary(job: Job, relies_on: States) -> bool:
+    """Whether anything that the compiler read could give a type or a constant another value for another target."""
+    texts = (*(text.encode() for text in (*job.constants, *job.types)), *own_texts(job.tree).values())
+    if job.tests_arch() or any(map(MAY_TEST_ARCH.search, texts)):
         return True
-    names = {name for name, _ in (*job.tree.files, *job.tree.system)}
-    for name in names.union(each for each in relies_on if "/" in each):
-        if not _ALIKE_FOR_ALL_TARGETS.fullmatch(name) and _TESTS_TARGET.search(Path(name).read_bytes()):
-            return True
-    return False
+    in_place = (*job.tree.system, *(pair for pair in relies_on.items() if "/" in pair[0]))
+    return any(_tests_target(name, digest) for name, digest in in_place)
+
+
+@lru_cache(maxsize=1 << 14)
+def _tests_target(header: str, digest: str | None) -> bool:
+    if _ALIKE_FOR_ALL_TARGETS.fullmatch(header):
+        return False
+    text = Path(header).read_bytes()
+    return (b"_ARCH" in text or b"NV_" in text) and _TESTS_TARGET.search(text) is not None

@@ -14,6 +14,7 @@ from cudaaot.package.names import spellings
 from cudaaot.toolchain import cxx_text, diagnostics, nvcc, nvrtc
 from cudaaot.toolchain.discovery import host_compiler
 from cudaaot.toolchain.result import CompilerResult
+from ..inputs.host_code import host_code
 from ..inputs.tools import PRELUDE, SHIMS, Tools
 from ..job import NEVER, Failure, Job, Rejection, States
 from ..sources import OUTSIDE, is_container
@@ -52,6 +53,7 @@ class Compiled(NamedTuple):
     nvcc_because: str | None = None
     unlike_nvcc: str | None = None  # why NVRTC's code may differ from nvcc's
     relies_on: States = {}
+    lowered: str = ""  # nvcc's .gpu and stub files
 
 
 def compile_source(job: Job, name: str, stage: Stage, *, precompile: bool, lto: bool, more: bytes = b"") -> Compiled:
@@ -71,7 +73,13 @@ def compile_source(job: Job, name: str, stage: Stage, *, precompile: bool, lto: 
 
     if job.compiler == "nvcc" and no_nvcc:
         raise JobFailed(f'{name}: error: compiler = "nvcc" needs {no_nvcc}')
-    outcome = by("nvcc") if job.compiler == "nvcc" else _as_nvcc_would(job, name, stage, by, no_nvcc)
+    foreseen = None if no_nvcc else host_code(job, text)
+    if job.compiler == "nvcc":
+        outcome = by("nvcc")
+    elif foreseen and isinstance(theirs := by("nvcc"), Compiled):
+        outcome = theirs._replace(nvcc_because=foreseen)
+    else:
+        outcome = _as_nvcc_would(job, name, stage, by, no_nvcc)
     if isinstance(outcome, Failure):
         raise JobFailed(*outcome.diagnostics, absent_header=outcome.absent_header)
     states = {**outcome.relies_on, **stage.changed_in_place(job.tree, outcome.relies_on, started)}
@@ -170,16 +178,17 @@ def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], stage: Stage)
     options += ["-Xcompiler", f"-imacros,{_DEFINES}"]
     options += [f"--pre-include={nvcc.shell_safe(header)}" for header in _pre_includes(job)]
     options += job.options.nvcc
-    program, read = stage.tools.toolkit.parts["nvcc"], list[str]()
+    program, byproducts = stage.tools.toolkit.parts["nvcc"], nvcc.Byproducts()
 
     def attempt(kernels: Sequence[str]) -> CompilerResult:
-        result, read[:] = nvcc.compile_source(program, host_compiler() or "", name, text, options, kernels)
+        nonlocal byproducts
+        result, byproducts = nvcc.compile_source(program, host_compiler() or "", name, text, options, kernels)
         return result
 
     compiled = _instantiating(job, "nvcc", stage, attempt)
     relies_on = {"nvcc": stage.tools.optional_identity("nvcc")}
     known = {name for name, _ in (*job.tree.files, *job.tree.system)}
-    for path in read:
+    for path in byproducts.headers:
         header = stage.relative(path)
         if header.startswith(tuple(place.name for place in stage.system)):
             header = os.path.normpath(header)
@@ -187,7 +196,7 @@ def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], stage: Stage)
             continue  # a copy. A path in the host's folders stays as it is, since ".." may follow a link in it
         if header not in known:
             relies_on[header] = digest_of_file(path)
-    return compiled._replace(relies_on=relies_on)
+    return compiled._replace(relies_on=relies_on, lowered=byproducts.lowered)
 
 
 def _instantiating(job: Job, name: str, stage: Stage, attempt: Callable[[Sequence[str]], CompilerResult]) -> Compiled:

@@ -17,6 +17,7 @@ from ..job import Job, Output, with_params
 from ..sources import is_container, is_cxx
 from .frontend import Compiled, JobFailed, check_text, compile_source
 from .linker import LinkFailed, kernel_symbols, link, optimize, with_ltoir_callable
+from .lowered import with_lowered_types
 from .objects import Objects
 from .prebuilt import check_ptx, from_fatbin, read_image
 from .pruning import pruned
@@ -111,6 +112,7 @@ def _build(job: Job, stage: Stage, compile_: Compile, objects: Objects, warnings
         compilers=tuple(sorted({each.compiler for each in compiled.values()})),
         assembler=Tool(assembler, tools.toolkit.release) if assembler else None,
     )
+    image, is_typed, classes = with_lowered_types(image, job, list(compiled.values()), stage)
     symbols = {kernel: symbol for each in compiled.values() for kernel, symbol in each.symbols.items()}
     return Output(
         image,
@@ -120,6 +122,8 @@ def _build(job: Job, stage: Stage, compile_: Compile, objects: Objects, warnings
         rejected={k: why for each in compiled.values() for k, why in each.rejected.items() if k not in symbols},
         nvcc_because={name: each.nvcc_because for name, each in compiled.items() if each.nvcc_because},
         relies_on=relies_on,
+        is_typed=is_typed,
+        classes=classes,
     )
 
 

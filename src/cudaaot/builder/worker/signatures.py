@@ -1,10 +1,9 @@
 """A signature job: the C++ types of kernels and variables, from a compile with debug information, and constants."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -21,12 +20,27 @@ from cudaaot.toolchain.debug_info.reader import POINTEE, TypeReader
 from cudaaot.toolchain.questions import SCOPE, Answers
 from ..job import Job, Signatures
 from ..sources import is_cxx
-from .asking import agreed_constants, compile_asking, constants_may_vary
+from .asking import agreed_constants, compile_asking, may_vary
 from .frontend import Compiled, JobFailed, compile_source
 from .stage import Stage
 
 
 def read_signatures(job: Job, stage: Stage, precompile: bool) -> Signatures:
+    """An outline that will not do gives nothing, which is cached like any result. The whole source is then read."""
+    if not job.is_outline:
+        return _read(job, stage, precompile)[0]
+    # nvcc describes no struct above 128 bytes, and no grid constant, that the kernel does not use.
+    uses = stage.edited(cxx_text.with_parameters_used) if job.compiler == "nvcc" else nullcontext()
+    with suppress(JobFailed), uses:
+        signatures, is_whole = _read(job, stage, precompile)
+        if is_whole:
+            return signatures
+    return Signatures({}, {}, compilers=(), relies_on={})
+
+
+def _read(job: Job, stage: Stage, precompile: bool) -> tuple[Signatures, bool]:
+    """And whether they lack no class's members, which only code that uses those could then have given."""
+    is_whole = True
     params: dict[str, tuple[Param, ...]] = {}
     variables: dict[str, dict[str, Type | None]] = {}  # by symbol, then by source
     compilers: set[str] = set()
@@ -34,14 +48,15 @@ def read_signatures(job: Job, stage: Stage, precompile: bool) -> Signatures:
     answers: dict[str, Answers] = {}
     dtypes: dict[str, set[str]] = {}  # by matrix value: linked sources may differ
     for name in filter(is_cxx, job.sources):
-        compiled, answers[name] = compile_asking(job, name, stage, precompile)
+        compiled, answers[name] = compile_asking(job, name, stage, precompile, probe.text(job.classes))
         compiled, ptx, debug = _debug_info(job, name, stage, compiled)
         compilers.add(compiled.compiler.name)
         relies_on.update(compiled.relies_on)
-        reader, own = TypeReader(debug, _toolkit_folders(stage)), [v.symbol for v in _own_variables(ptx)]
+        reader, own = TypeReader(debug, stage.toolkit_folders()), [v.symbol for v in _own_variables(ptx)]
         same_compiler = job._replace(compiler=compiled.compiler.name, kernels=())
         again = partial(_compile_with, same_compiler, name, stage, precompile)
-        probe.settle(reader, [kernel.symbol for kernel in ptx.kernels], own, again)
+        kernels = [kernel.symbol for kernel in ptx.kernels]
+        is_whole &= probe.settle(reader, kernels, own, probe.answer_symbols(compiled.code), again)
         params |= {kernel.symbol: found for kernel in ptx.kernels if (found := _typed(kernel, reader)) is not None}
         for text, dtype in (_declared_dtypes(job, ptx, reader) | answers[name].dtypes).items():
             dtypes.setdefault(text, set()).add(dtype)
@@ -49,15 +64,16 @@ def read_signatures(job: Job, stage: Stage, precompile: bool) -> Signatures:
             # Nothing checks what a variable points to, so its pointees need no fields.
             entry = debug.entry(symbol)
             variables.setdefault(symbol, {})[name] = None if entry is None else reader.type_of(entry, POINTEE)
-    return Signatures(
+    signatures = Signatures(
         params,
         variables=dict(_variable_types(variables)),
         compilers=tuple(sorted(compilers)),
         relies_on=relies_on,
         constants=agreed_constants(answers),
-        constants_may_vary=bool(job.constants) and constants_may_vary(job, relies_on),
+        may_vary=may_vary(job, relies_on),
         dtypes={text: min(found) for text, found in dtypes.items() if len(found) == 1},
     )
+    return signatures, is_whole
 
 
 def _declared_dtypes(job: Job, ptx: Image, reader: TypeReader) -> dict[str, str]:
@@ -83,12 +99,12 @@ def _debug_info(job: Job, name: str, stage: Stage, compiled: Compiled) -> tuple[
     def read(compiled: Compiled) -> tuple[Compiled, Image, DebugInfo]:
         ptx = read_ptx(compiled.code)
         symbols = [kernel.symbol for kernel in ptx.kernels] + [variable.symbol for variable in _own_variables(ptx)]
-        return compiled, ptx, DebugInfo(compiled.code, symbols)
+        return compiled, ptx, DebugInfo(compiled.code, [*symbols, *probe.answer_symbols(compiled.code)])
 
     compiled, ptx, debug = found = read(compiled)
-    reader = TypeReader(debug, _toolkit_folders(stage))
-    if compiled.compiler.name == "nvcc" and any(_typed(kernel, reader) is None for kernel in ptx.kernels):
-        # nvcc describes no struct above 128 bytes, and no grid constant, that the kernel does not use.
+    reader = TypeReader(debug, stage.toolkit_folders())
+    may_use_more = compiled.compiler.name == "nvcc" and not job.is_outline
+    if may_use_more and any(_typed(kernel, reader) is None for kernel in ptx.kernels):
         with suppress(JobFailed), stage.edited(cxx_text.with_parameters_used):
             found = read(compile_source(job._replace(compiler="nvcc"), name, stage, precompile=False, lto=False))
     return found
@@ -99,10 +115,6 @@ def _compile_with(job: Job, name: str, stage: Stage, precompile: bool, more: byt
         return compile_source(job, name, stage, precompile=precompile, lto=False, more=more).code
     except JobFailed as failed:
         return "\n".join(failed.failure.diagnostics)
-
-
-def _toolkit_folders(stage: Stage) -> list[str]:
-    return [os.path.join(os.path.realpath(place.path), "") for place in stage.system]
 
 
 def _own_variables(ptx: Image) -> list[Variable]:

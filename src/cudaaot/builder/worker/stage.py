@@ -102,6 +102,10 @@ class Stage:
                 changed[name] = NEVER
         return changed
 
+    def toolkit_folders(self) -> list[str]:
+        """The real path of each, with a final slash."""
+        return [os.path.join(os.path.realpath(place.path), "") for place in self.system]
+
     def relative(self, text: str) -> str:
         """`text` with the stage's and the toolkit's paths as the names that jobs use."""
         for place in sorted(self.system, key=lambda place: -len(place.path)):

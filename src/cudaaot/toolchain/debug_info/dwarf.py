@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import os
 import re
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -11,6 +10,7 @@ from typing import Any
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from cudaaot.binary.names import plain_name
+from .spellings import real_path
 
 DIE = Any  # a debugging information entry of pyelftools
 
@@ -18,7 +18,6 @@ RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
 POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 ENUM = "DW_TAG_enumeration_type"
 
-_UNNAMED = re.compile(r"(?:.*::)?(?:__[CE]\d+|\{unnamed type#\d+\})|")
 _FILE = re.compile(rb'^\s*\.file\s+(\d+)\s+"([^"]*)"', re.MULTILINE)
 
 
@@ -101,11 +100,6 @@ def name_of(entry: DIE) -> str:
     return plain_name(name) if name.startswith("_Z") else name
 
 
-def is_unnamed(name: str) -> bool:
-    """Whether the front end made the name up."""
-    return _UNNAMED.fullmatch(name) is not None
-
-
 def type_entry(owner: DIE) -> DIE | None:
     return owner.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in owner.attributes else None
 
@@ -180,8 +174,3 @@ def _leb128(data: bytes, at: int) -> tuple[int, int]:
         at, shift = at + 1, shift + 7
         if data[at - 1] < 0x80:
             return value, at
-
-
-def real_path(path: bytes) -> str:
-    """PTX spells a path as a C string."""
-    return os.path.realpath(os.fsdecode(path.decode("unicode_escape").encode("latin-1")))

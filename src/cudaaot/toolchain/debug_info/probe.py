@@ -13,6 +13,7 @@ from cudaaot.binary.names import param_types, plain_name
 from . import dwarf, known_types, mdspans
 from .dwarf import DIE, DebugInfo, attribute, name_of
 from .reader import BEYOND, POINTEE, VALUE, Answer, TypeReader
+from .spellings import is_unnamed
 
 # Compiles the source with more text after it, and gives the PTX, or the diagnostics if that fails.
 Compile = Callable[[bytes], bytes | str]
@@ -20,7 +21,8 @@ Compile = Callable[[bytes], bytes | str]
 _MAX_SPELLINGS = 16  # of one type
 _FILE = "__cudaaot_probe"
 _FAILED_LINE = re.compile(rf"{_FILE}[(:](\d+)|line (\d+) of \S*{_FILE}")
-_ANSWER = re.compile(rb"\.func\s[^;{]*?([\w$]*9__cudaaot8__answerILi(\d+)ELm(\d+)ELb([01])E[\w$]*)")
+_ANSWER = re.compile(rb"\.func\s[^;{]*?([\w$]*9__cudaaot8__answerILi[\w$]*)")
+_NUMBERS = re.compile(r"8__answerILi(\d+)ELm(\d+)ELb([01])E")
 _QUALIFIED_NAME = re.compile(r".*?__answer<\w+, \w+, \w+, (.*)>")
 # This is C++11, and every name is a reserved one, which no source defines as a macro.
 _TEMPLATES = """
@@ -81,8 +83,23 @@ class _Question(NamedTuple):
     is_guess: bool  # whether it could as well name another
 
 
-def settle(reader: TypeReader, kernels: Iterable[str], variables: Iterable[str], compile_: Compile) -> None:
-    """Teach the reader all that it lacks for these symbols. Numbers and the toolkit's own types need no compile."""
+def text(spellings: Iterable[str]) -> bytes:
+    """The lines that ask about these types. An explicit instantiation may name private members."""
+    lines = "".join(f"template __device__ void* __cudaaot::__ask<{n}, {each}>();\n" for n, each in enumerate(spellings))
+    return f'{_TEMPLATES}#line 1 "{_FILE}"\n{lines}'.encode() if lines else b""
+
+
+def answer_symbols(ptx: bytes) -> list[str]:
+    return [symbol.decode() for symbol in dict.fromkeys(_ANSWER.findall(ptx))] if b"8__answerI" in ptx else []
+
+
+def settle(
+    reader: TypeReader, kernels: Iterable[str], variables: Iterable[str], answered: Iterable[str], compile_: Compile
+) -> bool:
+    """Teach the reader what it lacks for these symbols, and say whether it then knows the members of every class.
+
+    Numbers and the toolkit's own types need no compile, nor do those of the `answer_symbols` of the reader's own.
+    """
     finder = _Finder(reader)
     for symbol in kernels:
         params, spelled = reader.debug.parameters(symbol) or [], param_types(symbol) or ()
@@ -94,7 +111,10 @@ def settle(reader: TypeReader, kernels: Iterable[str], variables: Iterable[str],
         entry = reader.debug.entry(symbol)
         if entry is not None and not (reader.debug.file(entry) or "").startswith(tuple(reader.toolkit)):
             finder.visit(entry, f"decltype({plain_name(symbol)})", POINTEE)
-    _ask(reader, finder.open, compile_)
+    for _, answer in _read_answers(reader, answered):
+        if answer.entry.offset in finder.open:
+            reader.learn(answer.entry, answer)
+    return _ask(reader, finder.open, compile_)
 
 
 class _Finder:
@@ -158,14 +178,15 @@ def _questions(layers: Sequence[DIE], spelling: str) -> list[_Question]:
     guesses += [name_of(layer) for layer in layers if layer.tag == "DW_TAG_typedef"]
     if "<" not in name or attribute(entry, "byte_size"):  # DWARF drops the namespaces of a template's arguments
         guesses.append(name)
-    questions = [_Question(entry, guess, True) for guess in dict.fromkeys(guesses) if not dwarf.is_unnamed(guess)]
-    if entry.tag == dwarf.ENUM and not dwarf.is_unnamed(name):
+    questions = [_Question(entry, guess, True) for guess in dict.fromkeys(guesses) if not is_unnamed(guess)]
+    if entry.tag == dwarf.ENUM and not is_unnamed(name):
         return [_Question(entry, name, False), _Question(entry, spelling, False), *questions[:-1]]
     return [_Question(entry, spelling, False), *questions]
 
 
-def _ask(reader: TypeReader, open_: dict[int, list[_Question]], compile_: Compile) -> None:
+def _ask(reader: TypeReader, open_: dict[int, list[_Question]], compile_: Compile) -> bool:
     """A wrong spelling costs a compile, so the less likely ones are tried only for what is still open."""
+    is_whole = True
     for part in (slice(1), slice(1, None)):
         questions = [q for each in open_.values() if not reader.has_answer(each[0].entry) for q in each[part]]
         finder = None
@@ -176,35 +197,34 @@ def _ask(reader: TypeReader, open_: dict[int, list[_Question]], compile_: Compil
                     finder = finder or _Finder(answer.reader)
                     finder.visit_members(answer.entry, question.spelling, POINTEE)
         if finder:  # members that are new to us can raise questions of their own
-            _ask(finder.reader, finder.open, compile_)
+            is_whole &= _ask(finder.reader, finder.open, compile_)
+    entries = (each[0].entry for each in open_.values())
+    return is_whole and all(reader.has_answer(entry) or attribute(entry, "byte_size") for entry in entries)
 
 
 def _answers(reader: TypeReader, questions: list[_Question], compile_: Compile) -> Iterator[tuple[_Question, Answer]]:
     ptx: bytes | str = ""
-    while questions and isinstance(ptx := compile_(_text(questions)), str):
+    while questions and isinstance(ptx := compile_(text(each.spelling for each in questions)), str):
         failed = {int(first or second) for first, second in _FAILED_LINE.findall(ptx)}
         rest = [question for line, question in enumerate(questions, 1) if line not in failed]
         questions = rest if len(rest) < len(questions) else []
     if isinstance(ptx, str):
         return
-    found = {symbol.decode(): numbers for symbol, *numbers in _ANSWER.findall(ptx)}
-    probed = TypeReader(DebugInfo(ptx, found), reader.toolkit)
-    for symbol, (number, align, unsigned) in found.items():
-        question = questions[int(number)]
-        for param in probed.debug.parameters(symbol) or ():
+    symbols = answer_symbols(ptx)
+    probed = TypeReader(DebugInfo(ptx, symbols), reader.toolkit)
+    for number, answer in _read_answers(probed, symbols):
+        if _is_same(reader.debug, questions[number], probed.debug, answer.entry):
+            yield questions[number], answer
+
+
+def _read_answers(reader: TypeReader, symbols: Iterable[str]) -> Iterator[tuple[int, Answer]]:
+    """Each with the number of its line."""
+    for symbol in symbols:
+        ((number, align, unsigned),) = _NUMBERS.findall(symbol)
+        for param in reader.debug.parameters(symbol) or ():
             *_, entry = dwarf.layers(param)
-            if _is_same(reader.debug, question, probed.debug, entry):
-                name = _QUALIFIED_NAME.fullmatch(plain_name(symbol))
-                yield question, Answer(name[1] if name else "", int(align), unsigned == b"1", probed, entry)
-
-
-def _text(questions: Sequence[_Question]) -> bytes:
-    """An explicit instantiation may name private members."""
-    lines = (
-        f"template __device__ void* __cudaaot::__ask<{n}, {question.spelling}>();\n"
-        for n, question in enumerate(questions)
-    )
-    return f'{_TEMPLATES}#line 1 "{_FILE}"\n{"".join(lines)}'.encode()
+            name = _QUALIFIED_NAME.fullmatch(plain_name(symbol))
+            yield int(number), Answer(name[1] if name else "", int(align), unsigned == "1", reader, entry)
 
 
 def _is_same(first: DebugInfo, question: _Question, second: DebugInfo, found: DIE) -> bool:

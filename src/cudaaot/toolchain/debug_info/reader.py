@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cudaaot.signature import DTYPE_SIZES, Field, Kind, Type, constant, pointer_to, untyped
 from . import dwarf, known_types, mdspans
 from .dwarf import DIE, DebugInfo, attribute, name_of
+from .spellings import is_unnamed
 
 # How many pointers lead to a type. The first pointee has its fields. Later ones have none, since a list is endless.
 VALUE, POINTEE, BEYOND = range(3)
@@ -120,7 +121,7 @@ class TypeReader:
     def _record(self, entry: DIE, depth: int) -> Type:
         name, size = name_of(entry), attribute(entry, "byte_size")
         kind: Kind = "union" if entry.tag == "DW_TAG_union_type" else "struct"
-        record = Type(f"(unnamed {kind})" if dwarf.is_unnamed(name) else name, kind, size)
+        record = Type(f"(unnamed {kind})" if is_unnamed(name) else name, kind, size)
         if depth == BEYOND:
             self._types[entry.offset, depth] = record  # what a member that points back here sees meanwhile
         members = dwarf.members(entry)
@@ -183,7 +184,7 @@ def _enum(entry: DIE, name: str, size: int, answer: Answer | None) -> Type:
     # The underlying type is not recorded. Of an enum that the compiler could not be asked about, the values tell most.
     unsigned = answer.unsigned if answer else any(value >= 1 << bits - 1 for _, value in values)
     return Type(
-        "(unnamed enum)" if dwarf.is_unnamed(name) else name,
+        "(unnamed enum)" if is_unnamed(name) else name,
         "enum",
         size,
         size,
