@@ -2,6 +2,7 @@
 
 nvcc runs as `make -j` would run it: one process a file or variant, and `--threads` where there are fewer of those
 than cores. cudaaot's times include its signatures. "Cold" is an empty cache, apart from the linked nvPTXCompiler.
+CPU time is that of all a command's processes.
 """
 
 import argparse
@@ -11,16 +12,19 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from shutil import rmtree
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import click
 
 import cudaaot
 from cudaaot.toolchain.discovery import find_toolkit
+
+Variants = Sequence[Sequence[str]]  # the defines of each
 
 FOUR = [80, 90, 100, 120]
 SORT = (Path(__file__).parent.parent / "kernels/basics/sort.cu").read_text()
@@ -52,6 +56,37 @@ MATRIX = f"""
 defines = {{ TILE_WIDTH = "{{W}}", PER_THREAD = "{{N}}" }}
 matrix = {{ W = {WIDTHS}, N = {COUNTS} }}
 """
+WITH_HOST_CODE = """#include <fstream>
+#include <string>
+#include <vector>
+
+struct Shape {{ int rows, columns; float scale; }};
+struct Particle {{ float3 position; float mass; }};
+
+__global__ void update_{n}({params}) {{
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < {count}; i += gridDim.x * blockDim.x) {{
+    float value = {item} * {scale} + 0.5f;
+{more}    {item} = value / (1 + expf(-value));
+  }}
+}}
+
+void run_{n}(const std::string& path, {params}) {{
+  std::vector<float> settings(4);
+  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(settings.data()), 16);
+  update_{n}<<<int(settings[0]), 256>>>({arguments});
+}}
+"""
+PLAIN = {"params": "float* x, float scale, int count", "arguments": "x, scale, count", "more": ""}
+PLAIN |= {"count": "count", "item": "x[i]", "scale": "scale"}
+STRUCTS = {"params": "Particle* x, Shape shape", "arguments": "x, shape", "more": ""}
+STRUCTS |= {"count": "shape.rows * shape.columns", "item": "x[i].mass", "scale": "shape.scale"}
+BY_TARGET = STRUCTS | {"more": "#if __CUDA_ARCH__ >= 900\n    value = tanhf(value);\n#endif\n"}
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    memory: int = 0  # the peak in kB of the largest process
 
 
 def project(folder: Path, sources: dict[str, str], targets: list[int], more: str = "") -> Path:
@@ -67,18 +102,17 @@ def small_files(count: int) -> dict[str, str]:
     return {f"k{n}.cu": SMALL.format(n=n) for n in range(count)}
 
 
-def measure(*command: object) -> tuple[float, int]:
-    """Seconds, and the peak memory in kB of the largest process."""
+def measure(*command: object) -> Cost:
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - start, usage.ru_maxrss
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 
 
-def ours(folder: Path, cores: int, *, cold: bool) -> tuple[float, int]:
+def ours(folder: Path, cores: int, *, cold: bool) -> Cost:
     cache = folder.parent / "cache"
     if cold:
         rmtree(cache / "entries", ignore_errors=True)
@@ -86,39 +120,59 @@ def ours(folder: Path, cores: int, *, cold: bool) -> tuple[float, int]:
     return measure(Path(sys.executable).with_name("cudaaot"), "build", folder, "-j", cores, "--cache-dir", cache)
 
 
-def theirs(folder: Path, cores: int, targets: list[int], variants: list[list[str]]) -> float:
+def theirs(folder: Path, cores: int, targets: list[int], variants: Variants = ((),)) -> Cost:
     runs = [[source, *defines] for source in sorted(folder.glob("*.cu")) for defines in variants]
     command = [find_toolkit().require("nvcc", "the benchmark"), "-fatbin", f"--threads={max(1, cores // len(runs))}"]
     command += [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in targets]
     command += ["-Xfatbin=-compress-all", "--compress-mode=size"]
     start = time.perf_counter()
     with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(lambda n: measure(*command, *runs[n], "-o", folder / f"{n}.fatbin"), range(len(runs))))
-    return time.perf_counter() - start
+        costs = list(pool.map(lambda n: measure(*command, *runs[n], "-o", folder / f"{n}.fatbin"), range(len(runs))))
+    return Cost(time.perf_counter() - start, sum(cost.cpu for cost in costs))
 
 
-def medians(rounds: int, *contestants: Callable[[], float]) -> list[float]:
+def medians(rounds: int, *contestants: Callable[[], Cost]) -> list[Cost]:
     """The contestants take turns, so that a drift in the machine's speed meets them alike."""
-    times = [[contestant() for contestant in contestants] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    costs = [[contestant() for contestant in contestants] for _ in range(rounds)]
+    return [Cost(*map(statistics.median, zip(*column, strict=True))) for column in zip(*costs, strict=True)]
 
 
-def cold(title: str, folder: Path, targets: list[int], variants: list[list[str]], cores: int, rounds: int) -> None:
-    mine, nvcc = medians(
-        rounds, lambda: ours(folder, cores, cold=True)[0], lambda: theirs(folder, cores, targets, variants)
-    )
+def report(title: str, mine: Cost, nvcc: Cost) -> None:
+    print(title)
+    print(f"  CPU {mine.cpu:.2f} s, nvcc {nvcc.cpu:.2f} s: {mine.cpu / nvcc.cpu:.2f}x its time")
+    print(f"  wall {mine.wall:.2f} s, nvcc {nvcc.wall:.2f} s: {mine.wall / nvcc.wall:.2f}x its time", flush=True)
+
+
+def cold(title: str, folder: Path, targets: list[int], cores: int, rounds: int, variants: Variants = ((),)) -> None:
+    costs = medians(rounds, lambda: ours(folder, cores, cold=True), lambda: theirs(folder, cores, targets, variants))
+    report(f"cold, {title}", *costs)
     size = (folder / "build/bench.cudaaot").stat().st_size
     fatbins = sum(file.stat().st_size for file in folder.glob("*.fatbin"))
-    print(f"cold, {title}: {mine:.2f} s, nvcc {nvcc:.2f} s: {nvcc / mine:.2f}x faster ({mine / nvcc:.2f}x its time)")
     print(f"  size {size:,} B, fatbins {fatbins:,} B: {size / fatbins:.2f}x", flush=True)
+
+
+def with_host_code(root: Path, files: int, cores: int, rounds: int) -> None:
+    def written(name: str, parts: dict[str, str], targets: list[int]) -> Path:
+        sources = {f"k{n}.cu": WITH_HOST_CODE.format(n=n, **parts) for n in range(files)}
+        return project(root / f"{name}{files}", sources, targets)
+
+    def after_edits() -> Cost:
+        for source in structs.glob("*.cu"):
+            source.write_text(source.read_text().replace("+ 0.5", "+ 0.55"))
+        return ours(structs, cores, cold=False)
+
+    title, structs = f"{files} file{'s' if files > 1 else ''} with host code", written("structs", STRUCTS, [90])
+    cold(f"{title}, plain parameters", written("plain", PLAIN, [90]), [90], cores, rounds)
+    cold(f"{title}, structs", structs, [90], cores, rounds)
+    report("the same after an edit to each body", *medians(rounds, after_edits, lambda: theirs(structs, cores, [90])))
+    cold(f"{title}, structs, 4 targets", written("targets", BY_TARGET, FOUR), FOUR, cores, rounds)
 
 
 def unchanged(root: Path, cores: int) -> None:
     folder = project(root / "unchanged", small_files(25), FOUR)
     ours(folder, cores, cold=True)
-    mine, floor = medians(
-        21, lambda: ours(folder, cores, cold=False)[0], lambda: measure(sys.executable, "-c", "import click")[0]
-    )
+    costs = medians(21, lambda: ours(folder, cores, cold=False), lambda: measure(sys.executable, "-c", "import click"))
+    mine, floor = (cost.wall for cost in costs)
     print(f"nothing changed, 100 images: {mine * 1e3:.0f} ms, import click {floor * 1e3:.0f} ms: {mine / floor:.2f}x")
 
 
@@ -127,14 +181,15 @@ def growth(root: Path, cores: int) -> None:
     few, many = ([ours(folder, cores, cold=is_cold) for is_cold in (True, False)] for folder in folders)
     for title, small, large in zip(("cold", "nothing changed"), few, many, strict=True):
         print(
-            f"1,000 images against 100, {title}: {large[0]:.2f} s and {small[0]:.2f} s: {large[0] / small[0]:.1f}x; "
-            f"{large[1] / 1e3:.0f} MB and {small[1] / 1e3:.0f} MB: {large[1] / small[1]:.1f}x"
+            f"1,000 images against 100, {title}: {large.wall:.2f} s and {small.wall:.2f} s: "
+            f"{large.wall / small.wall:.1f}x; {large.memory / 1e3:.0f} MB and {small.memory / 1e3:.0f} MB: "
+            f"{large.memory / small.memory:.1f}x"
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["small", "variants", "cub", "unchanged", "growth"])
+    parser.add_argument("parts", nargs="*", default=["host", "small", "variants", "cub", "unchanged", "growth"])
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -147,16 +202,16 @@ def main() -> None:
     with TemporaryDirectory() as name:
         root = Path(name)
         ours(project(root / "first", small_files(1), [90]), cores, cold=True)  # links nvPTXCompiler
+        for files in (8, 1) if "host" in arguments.parts else ():
+            with_host_code(root, files, cores, rounds)
         if "small" in arguments.parts:
-            cold(
-                "24 small files x 4 targets", project(root / "small", small_files(24), FOUR), FOUR, [[]], cores, rounds
-            )
+            cold("24 small files x 4 targets", project(root / "small", small_files(24), FOUR), FOUR, cores, rounds)
         if "variants" in arguments.parts:
             variants = [[f"-DTILE_WIDTH={width}", f"-DPER_THREAD={count}"] for width in WIDTHS for count in COUNTS]
             folder = project(root / "variants", {"k.cu": GROUPS}, [80, 90], MATRIX)
-            cold("16 cooperative-groups variants x 2 targets", folder, [80, 90], variants, cores, rounds)
+            cold("16 cooperative-groups variants x 2 targets", folder, [80, 90], cores, rounds, variants)
         if "cub" in arguments.parts:
-            cold("one CUB file x 4 targets", project(root / "cub", {"k.cu": SORT}, FOUR), FOUR, [[]], cores, rounds)
+            cold("one CUB file x 4 targets", project(root / "cub", {"k.cu": SORT}, FOUR), FOUR, cores, rounds)
         if "unchanged" in arguments.parts:
             unchanged(root, cores)
         if "growth" in arguments.parts:
