@@ -188,9 +188,10 @@ def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], stage: Stage)
     compiled = _instantiating(job, "nvcc", stage, attempt)
     relies_on = {"nvcc": stage.tools.optional_identity("nvcc")}
     known = {name for name, _ in (*job.tree.files, *job.tree.system)}
+    toolkit = tuple(place.name for place in stage.system)
     for path in byproducts.headers:
         header = stage.relative(path)
-        if header.startswith(tuple(place.name for place in stage.system)):
+        if header.startswith(toolkit):
             header = os.path.normpath(header)
         elif not header.startswith("/"):
             continue  # a copy. A path in the host's folders stays as it is, since ".." may follow a link in it

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..cache.stat_memo import StatMemo
 from ..inputs.tools import Tools
 from ..job import NEVER, Job, States, Tree
 from ..sources import INCLUDE, OUTSIDE, clean_text, is_binary
@@ -18,6 +19,7 @@ from ..sources import INCLUDE, OUTSIDE, clean_text, is_binary
 # -G records the working folder's path. It can be overwritten but not resized, so its length is constant.
 _FOLDER_CHARS = 200
 _RECENT_NS = 24 * 3600 * 10**9  # a file that changed before this did not change after the scan
+_DIGESTS = StatMemo()
 
 
 class Stage:
@@ -25,6 +27,11 @@ class Stage:
 
     def __init__(self, scratch: Path, tools: Tools) -> None:
         self.scratch, self.tools, self.system = scratch, tools, tools.system
+        self._system_names = [
+            (path, place.name)
+            for place in sorted(self.system, key=lambda place: -len(place.path))
+            for path in (os.path.join(os.path.dirname(place.path), "bin/../include"), place.path)
+        ]
         self.folder = ""
         # Each include folder by a path with no link in it, since NVRTC drops "link/.." when it tells headers apart.
         self.include: dict[str, str] = {}
@@ -108,9 +115,8 @@ class Stage:
 
     def relative(self, text: str) -> str:
         """`text` with the stage's and the toolkit's paths as the names that jobs use."""
-        for place in sorted(self.system, key=lambda place: -len(place.path)):
-            for path in (os.path.join(os.path.dirname(place.path), "bin/../include"), place.path):
-                text = text.replace(f"{path}/", f"{place.name}/")
+        for path, name in self._system_names:
+            text = text.replace(f"{path}/", f"{name}/")
         text = text.replace(f"{self.folder}/", "")
         for name, path in self.include.items():
             text = text.replace(f"{path}/", f"{name}/") if path.startswith(f"{OUTSIDE}/") else text
@@ -118,7 +124,12 @@ class Stage:
 
 
 def digest_of_file(path: str) -> str:
-    return hashlib.sha256(clean_text(Path(path).read_bytes())).hexdigest()
+    """Most of nvcc's jobs read the same few hundred headers of the host's, so each state of a file is read once."""
+
+    def read() -> str:
+        return hashlib.sha256(clean_text(Path(path).read_bytes())).hexdigest()
+
+    return str(_DIGESTS.recall("digest", path, os.stat(path), read))
 
 
 def _with_slashes(text: bytes) -> bytes:
