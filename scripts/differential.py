@@ -3,7 +3,7 @@
 
     python scripts/differential.py --projects 300 --edits 2000
 
-It tests the cudaaot that Python imports, so PYTHONPATH can point it at another release. Each difference is printed
+It tests the cudaaot that Python imports, so PYTHONPATH can point it at another checkout. Each difference is printed
 with its kind (another program, a wrong type, a stale cache), its seed, and a folder that holds the project and the
 packages. To run one case again, give its --seed with `--projects 1`, or with `--edits 10`.
 """

@@ -3,13 +3,17 @@
 import io
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from elftools.elf.elffile import ELFFile
 from projects import manifest, write_project
 
 import cudaaot
+from cudaaot.builder.inputs.outline import Outliner
+from cudaaot.builder.job import Output
 from cudaaot.package.reader import PackageFile
 from cudaaot.toolchain.discovery import find_program, find_toolkit
 
@@ -26,6 +30,21 @@ def build(folder, source=None, module='sources = ["k.cu"]', defaults='targets = 
     return cudaaot.build(
         write_project(folder, {"cudaaot.toml": manifest(module, defaults), **sources, **dict(files)}), **settings
     )
+
+
+@contextmanager
+def from_whole_sources():
+    """Meanwhile, every image takes its types from a compile of its whole source with debug information."""
+    with (
+        mock.patch.object(Outliner, "outlined", return_value=None),
+        mock.patch.multiple(Output, is_typed=False, classes=()),
+    ):
+        yield
+
+
+def signature_jobs(result):
+    """The kind of each that ran."""
+    return [("whole", "outline")["outline" in job] for job in result.reasons if job.endswith("signatures")]
 
 
 def images(result):

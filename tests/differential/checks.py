@@ -8,6 +8,8 @@ from itertools import product
 from typing import Literal, NamedTuple
 from unittest import mock
 
+from building import from_whole_sources, signature_jobs
+
 import cudaaot
 from cudaaot.package.contents import open_contents
 from . import oracle
@@ -33,7 +35,7 @@ def check_project(seed, folder, shared_cache):
     """Hold a build with every shortcut equal to builds with none, and to nvcc."""
     project, report = generate(seed, folder / "files").project, Report(counts=Counter(projects=1))
     cache, package = _new_cache(folder, shared_cache), folder / "whole.cudaaot"
-    if error := _build(project, project.write_manifest(), package, cache_dir=cache):
+    if error := _build(project, project.write_manifest(), package, report.counts, cache_dir=cache):
         report.differences.append(_failure(project, error))
         return report
     images = _images(package)
@@ -42,8 +44,7 @@ def check_project(seed, folder, shared_cache):
         report.differences.append(Difference("program", f"the package has images only for {built}"))
     for image, code in images:
         found = _against_nvcc(project, image, read_cubin(code), report.counts)
-        if len(images) > 1:
-            found += _against_lone_build(project, image, folder, cache)
+        found += _against_lone_build(project, image, folder, cache)
         report.differences += [Difference(kind, f"{image.target}, TILE={_tile(image)}: {text}") for kind, text in found]
     return report
 
@@ -75,7 +76,9 @@ def _against_lone_build(project, image, folder, cache):
     """A build of one image with no cache has nothing to share a signature or a precompiled header with."""
     lone = replace(project, targets=[str(image.target)], tiles=[_tile(image)])
     package = folder / f"lone-{image.target}-{_tile(image)}.cudaaot"
-    if error := _build(lone, lone.write_manifest("lone.toml"), package, cache_dir=cache, cache=False):
+    with from_whole_sources():
+        error = _build(lone, lone.write_manifest("lone.toml"), package, cache_dir=cache, cache=False)
+    if error:
         return [Difference("program", f"built by itself, it fails: {error}")]
     ((alone, _),) = _images(package)
     if alone.sha256 != image.sha256:
@@ -95,7 +98,7 @@ def check_edits(seed, folder, shared_cache, edits):
         shutil.copytree(folder / "files", folder / "files-before", symlinks=True)
         before = incremental.read_bytes()
         edit = editor.edit(undo=bool(error))
-        error = _build(editor.project, manifest, incremental, cache_dir=cache)
+        error = _build(editor.project, manifest, incremental, report.counts, cache_dir=cache)
         clean_error = _build(editor.project, manifest, clean, cache_dir=cache, cache=False)
         report.counts["edits"] += 1
         if error and clean_error:
@@ -122,13 +125,15 @@ def _new_cache(folder, shared_cache):
     return cache
 
 
-def _build(project, manifest, package, **settings):
-    """Returns the error, if it fails."""
+def _build(project, manifest, package, counts=None, **settings):
+    """Returns the error, if it fails. `counts` is told how the build came by its signatures."""
     try:
         with mock.patch.object(sys, "path", [*sys.path, str(project.site)]):
-            cudaaot.build(manifest, output=package, jobs=1, timeout=_JOB_SECONDS, remote_cache="", **settings)
+            result = cudaaot.build(manifest, output=package, jobs=1, timeout=_JOB_SECONDS, remote_cache="", **settings)
     except cudaaot.Error as error:
         return str(error)
+    if counts is not None and result.compiled:
+        counts[f"builds whose signature jobs were: {', '.join(sorted(set(signature_jobs(result)))) or 'none'}"] += 1
     return None
 
 

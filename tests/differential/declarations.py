@@ -38,6 +38,10 @@ _CONSTANTS = [
     "__LINE__",
 ]
 _AWKWARD = ['sizeof("}")', "'{'", "'\"'", "1'024", 'sizeof(R"x(})" /*)x")', 'sizeof("// \\" {")', "u8'}'"]
+_HOST_CODE = """#include <vector>
+__global__ void launched(float* x) { *x = 1; }
+void launch(std::vector<float>& x) { launched<<<1, 1>>>(x.data()); }
+"""
 _SEEN = "".join(f"#ifdef {macro}\n{macro},\n#else\n-1,\n#endif\n" for macro in [*MACROS, *map(str.upper, HEADERS)])
 
 
@@ -46,6 +50,8 @@ class Declarations:
         self.directives, self.random, self.project = directives, directives.random, directives.project
         self.chance, self.fresh, self.number = directives.chance, directives.fresh, directives.number
         self.here = (self.project.folder / self.project.source).parent
+        # With no variable and no class, nvcc's compile of the image can give all the types.
+        self._is_plain = "plain kernels" in directives.features
         self._types = []
         self._pointees = []  # those of `_types` that the manual promises an exact alignment for
         self._branches = []  # macros that tell which of a type's alternatives was compiled
@@ -57,19 +63,37 @@ class Declarations:
         if self.random.random() < 0.5:
             parts.append(directives.statements(self.here, 2))
         parts += [directives.line("include", header) for header in (first_include, "<cstdint>") if header]
-        forms = {
-            self._directives: 2,
-            self._include: 3,
-            self._type: 4,
-            self._variable: 1.5,
-            self._kernel: 1,
-            self._seen: 1,
-        }
-        optional = {"assert": self._assert, "cmath": self._math, "standard constants": self._constants}
+        forms = {self._directives: 2, self._include: 3, self._type: 4, self._kernel: 1}
+        optional = {"telling bodies": self._type_from_a_body}
+        if not self._is_plain:
+            forms |= {self._variable: 1.5, self._seen: 1}
+            optional |= {"assert": self._assert, "cmath": self._math, "standard constants": self._constants}
         forms |= {form: 2 for feature, form in optional.items() if feature in directives.features}
         parts += [form() for form in self.random.choices(list(forms), list(forms.values()), k=12)]
-        parts += [self._type(), self._kernel(always=True), self._seen(), self._values(["0", *self._branches])]
+        parts += [self._type(), self._kernel(always=True)]
+        if not self._is_plain:
+            parts += [self._seen(), self._values(["0", *self._branches])]
+        if "host code" in directives.features:
+            parts.append(_HOST_CODE)
         return "".join(parts)
+
+    def _type_from_a_body(self):
+        """A typedef that only what is in a function's body decides."""
+        name, function, (first, second) = self.fresh("Type"), self.fresh("function"), self._scalars(2)
+        self._types.append(name)
+        either = self.directives.conditional(self.here, f"return ({first})0;\n", f"return ({second})0;\n")
+        choice = f"template <bool> struct {name}_of {{ typedef {first} type; }};\n"
+        choice += f"template <> struct {name}_of<true> {{ typedef {second} type; }};\n"
+        lines = "out[0] = 1;\n" * self.random.randint(1, 2)
+        return self.random.choice(
+            [
+                f"__device__ inline auto {function}() {{\n{either}}}\ntypedef decltype({function}()) {name};\n",
+                f"{choice}__host__ __device__ constexpr int {function}() {{ return {self.number()}; }}\n"
+                f"typedef {name}_of<{function}() % 2>::type {name};\n",
+                f"{choice}__device__ inline void {function}(int* out) {{\n{lines}}}\n"
+                f"typedef {name}_of<__LINE__ % 2>::type {name};\n",
+            ]
+        )
 
     def _directives(self):
         return self.directives.statements(self.here, 3)
@@ -119,6 +143,7 @@ class Declarations:
         """A typedef, enum, struct or union. It may have two definitions, under a condition, and be in a header."""
         name = self.fresh("Type")
         kind = self.random.choice(["typedef", "typedef", "enum", "struct", "struct", "struct", "union"])
+        kind = "typedef" if self._is_plain else kind
         scope = self.fresh("space") if kind != "typedef" and self.random.random() < 0.3 else None
         if scope and kind == "struct" and self.chance("library names", 0.7):
             name = self.random.choice(_LIBRARY_NAMES)
@@ -217,6 +242,8 @@ class Declarations:
             return "  assert(out[2] > 0);\n"
         if self.chance("cmath", 0.3):
             return f"  out[3] = {self.random.choice(['powf', 'fmaxf', 'atan2'])}((float)out[3], 3.f);\n"
+        if self.chance("arch macros", 0.3):
+            return f"#if __CUDA_ARCH__ >= 900\n  out[4] = {MARK:#x}0000 + {self.number()};\n#endif\n"
         macro = self.random.choice(["TILE", "TILE", *MACROS])
         value = f"{macro} + {self.random.choice(_AWKWARD)}" if self.chance("awkward literals") else macro
         return f"#ifdef {macro}\n  out[0] = {MARK:#x}0000 + ({value});\n#endif\n"

@@ -42,6 +42,9 @@ FEATURES = {
     "pre-include": 0.1,
     "device debug": 0.08,
     "heavy header": 0.12,
+    "host code": 0.3,
+    "plain kernels": 0.25,
+    "telling bodies": 0.4,
 }
 OPTIONS = [["-std=c++20"], ["--use_fast_math"], ["-lineinfo"], ["-DNDEBUG"], ["--expt-relaxed-constexpr"]]
 

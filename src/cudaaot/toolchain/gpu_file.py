@@ -24,6 +24,7 @@ _PARAM = re.compile(r"\s*([\w *]+?)\s*\b(?!__)(\w+)\s*", re.ASCII)  # a name tha
 _STUB = re.compile(r"\b__device_stub_(_Z[\w$]+)\(")
 _QUALIFIERS = ("const", "volatile", "__restrict__")
 _BUILTIN_NAMES = {"unsigned": "unsigned int", "__nv_bool": "bool"}
+_BUILTIN_NAMES |= {f"signed {name}": name for name in ("short", "int", "long", "long long")}
 
 
 class GpuFile:

@@ -22,5 +22,5 @@ def with_lowered_types(
     if not image.variables and stage.tools.toolkit.release >= (13, 0):
         params = [file.params(kernel) for kernel in image.kernels]
         if None not in params:
-            return replace(image, kernels=tuple(map(with_params, image.kernels, params))), True, []
+            return replace(image, kernels=tuple(map(with_params, image.kernels, params)), dtypes=()), True, []
     return image, False, file.incomplete_in_dwarf()
