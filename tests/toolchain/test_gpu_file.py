@@ -20,6 +20,7 @@ PRELUDE = """
     namespace own { struct float2 { float y, x; }; struct __half { short bits; }; }
 """
 PLAIN = f"""{PRELUDE}
+    #include <cassert>
     #include <cuComplex.h>
     #include <cuda_bf16.h>
     #include <cuda_fp16.h>
@@ -29,6 +30,7 @@ PLAIN = f"""{PRELUDE}
     __global__ void numbers(char a, signed char b, unsigned char c, short d, unsigned short e, int f, unsigned g,
                             long h, unsigned long i, long long j, unsigned long long k, float l, double m, bool n) {{}}
     __global__ void signs(signed a, signed short b, signed long int c, signed long long* d, int16_t e, int32_t f) {{}}
+    __global__ void assigned(real* x, int n) {{ assert(x); x += n++; *x = *(float*)&n; }}
     __global__ void pointers(const float* a, float* const b, const float* __restrict__ c, volatile int* d, void* e,
                              const void* f, float** g, const char* const* h, const int n) {{ *d = n; }}
     __global__ void aliases(real a, index_t b, Input c, const Input d, size_t e, std::size_t f, uint8_t* g,

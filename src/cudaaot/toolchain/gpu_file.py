@@ -17,6 +17,7 @@ from .debug_info.spellings import is_unnamed, real_path
 
 _MARKER = re.compile(r"^#.*\n", re.MULTILINE)
 _KERNEL = re.compile(r"\b__global__ [^;{\n]*?\bvoid ([\w$]+)\(([^;{}]*)\)\s*\{")
+_ASSIGNED = re.compile(r"\b__val_param\((\w+)\)")  # a parameter that the kernel changes
 _TYPEDEF = re.compile(r"^typedef ([\w *]+?)\s*\b(\w+);$", re.MULTILINE | re.ASCII)
 _TAG = re.compile(r'^# \d+ "(.*)"(.*)\n(struct|union|enum) (\w+)(?:;| \{)', re.MULTILINE)
 _RECORD = re.compile(r"^(?:struct|union) (\w+) \{([^{}]*)", re.MULTILINE)
@@ -34,7 +35,7 @@ class GpuFile:
         self._toolkit = toolkit
         self._tags = {name: (kind, path, flags) for path, flags, kind, name in _TAG.findall(text)}
         self._code = _MARKER.sub("", text)
-        self._kernels: dict[str, str] = dict(_KERNEL.findall(self._code))
+        self._kernels: dict[str, str] = dict(_KERNEL.findall(_ASSIGNED.sub(r"\1", self._code)))
         self._typedefs = {name: type_ for type_, name in reversed(_TYPEDEF.findall(self._code))}
         # An extern "C" kernel's own symbol spells no types, but that of its stub does.
         self._stubs: dict[str, list[str]] = {}

@@ -57,6 +57,11 @@ def is_template_member(name: str) -> bool:
     return ">::" in name and not name.endswith(">")
 
 
+def may_have_a_type(variable: str) -> bool:
+    """Debug information is not read for a class template's members, and has nothing of `assert`'s strings."""
+    return not is_template_member(variable) and not re.fullmatch(r"__unnamed_\d+", variable)
+
+
 def relative_paths(ptx: bytes, folder: str, rename: Callable[[str], str]) -> bytes:
     """Take this machine's paths and times out of line and debug information. `folder` is where it was compiled."""
     ptx = _FILE.sub(lambda file: b'%s"%s"' % (file[1], os.fsencode(rename(_unescaped(file[2])))), ptx)

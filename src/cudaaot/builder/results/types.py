@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from cudaaot.image import Image, KernelInfo
 from cudaaot.signature import Param, Type
+from cudaaot.toolchain.ptx_cleanup import may_have_a_type
 from ..job import Output, Signatures, with_params
 from ..manifest.matrix import cxx_text
 from ..plan import Task
@@ -30,11 +31,9 @@ def covers(signatures: Signatures, image: Image, task: Task) -> bool:
 
 
 def covers_variables(signatures: Signatures, image: Image) -> bool:
-    """An outline lacks those that only a body declares or instantiates. No job types a class template's members."""
-    from cudaaot.toolchain.ptx_cleanup import is_template_member
-
+    """An outline lacks those that only a body declares or instantiates."""
     pairs = zip(image.variables, _variable_types(signatures, image), strict=True)
-    return all(type_ or is_template_member(variable.name) for variable, type_ in pairs)
+    return all(type_ or not may_have_a_type(variable.name) for variable, type_ in pairs)
 
 
 def holds_for_any_target(signatures: Signatures, image: Image) -> bool:
@@ -43,7 +42,8 @@ def holds_for_any_target(signatures: Signatures, image: Image) -> bool:
     They are if the compiler read nothing else that could, or if the image's symbols spell out every type.
     """
     spelled = (kernel.symbol in signatures.params and _spells_types(kernel, signatures) for kernel in image.kernels)
-    return not signatures.may_vary or (not image.variables and all(spelled))
+    has_variables = any(may_have_a_type(variable.name) for variable in image.variables)
+    return not signatures.may_vary or (not has_variables and all(spelled))
 
 
 def with_types(output: Output, signatures: Signatures, task: Task) -> Output:

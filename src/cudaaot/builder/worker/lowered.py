@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudaaot.image import Image
+from cudaaot.toolchain.ptx_cleanup import may_have_a_type
 from ..job import Job, with_params
 from .frontend import Compiled
 from .stage import Stage
@@ -18,8 +19,9 @@ def with_lowered_types(
     from cudaaot.toolchain.gpu_file import GpuFile  # only for nvcc, since the demangler is slow to import
 
     file = GpuFile(compiled[0].lowered, stage.toolkit_folders())
+    has_variables = any(may_have_a_type(variable.name) for variable in image.variables)
     # CUDA 12's debug information spells names in another way.
-    if not image.variables and stage.tools.toolkit.release >= (13, 0):
+    if not has_variables and stage.tools.toolkit.release >= (13, 0):
         params = [file.params(kernel) for kernel in image.kernels]
         if None not in params:
             return replace(image, kernels=tuple(map(with_params, image.kernels, params)), dtypes=()), True, []

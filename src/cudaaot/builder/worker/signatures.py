@@ -118,7 +118,7 @@ def _compile_with(job: Job, name: str, stage: Stage, precompile: bool, more: byt
 
 
 def _own_variables(ptx: Image) -> list[Variable]:
-    return [v for v in ptx.variables if not ptx_cleanup.is_template_member(v.name) and not v.name.startswith(SCOPE)]
+    return [v for v in ptx.variables if ptx_cleanup.may_have_a_type(v.name) and not v.name.startswith(SCOPE)]
 
 
 def _typed(kernel: KernelInfo, reader: TypeReader) -> tuple[Param, ...] | None:
