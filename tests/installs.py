@@ -1,6 +1,7 @@
 """Installing into folders of the tests' own, with no network, and running what was installed."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -73,3 +74,14 @@ def release(base):
     shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__"))
     run(sys.executable, "-m", "build", "--no-isolation", cwd=folder)
     return folder
+
+
+def type_check(calls, package, folder):
+    """The lines that mypy blames in the calls and in an exported package, those marked "# wrong", and its report."""
+    pytest.importorskip("mypy")
+    lines = dedent(calls).splitlines()
+    (folder / "calls.py").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "calls.py", package]
+    report = run(*command, cwd=folder, env={"MYPYPATH": f"{package.parent}:{ROOT / 'src'}"}, status=1).stdout
+    marked = {f"calls.py:{at}" for at, line in enumerate(lines, 1) if line.endswith("# wrong")}
+    return set(re.findall(r"^(\S+?:\d+): error", report, re.MULTILINE)), marked, report

@@ -147,6 +147,8 @@ def spell(expression: Expression, at_least: int = 0) -> str:
         text = f"{spell(operands[1], 1)} if {spell(operands[0], 1)} else {spell(operands[2])}"
     elif operator == "is None":
         text = f"{operands[0]} is None"
+    elif operator == "not" and isinstance(test := operands[0], Operation) and test.operator == "is None":
+        text = f"{test.operands[0]} is not None"
     elif operator in ("neg", "not"):
         text = ("-" if operator == "neg" else "not ") + spell(operands[0], level)
     elif operator == "**":

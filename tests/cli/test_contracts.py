@@ -9,7 +9,8 @@ from projects import run_cli
 from readers import unzipped
 from samples import FLOAT, INT, cubin_of, image, kernel, package, pointer, saved
 
-from cudaaot.contract import ArrayRule, Contract, Operation
+from cudaaot.builder.manifest.expressions import parse
+from cudaaot.contract import ArrayRule, Contract, Operation, spell
 from cudaaot.image import Alias
 
 EVEN = Operation("==", (Operation("%", ("p1", 2)), 0))
@@ -38,6 +39,15 @@ def cli(tmp_path):
 
 def lines(result):
     return [" ".join(line.split()) for line in result.stdout.splitlines() if line]
+
+
+def test_the_overview_of_many_kernels_counts_those_with_a_contract(cli):
+    others = image("sm_90", *(kernel(f"other{n}", INT) for n in range(20)), content=b"other code")
+    assert "With a contract: 1 kernel." in lines(cli("inspect", [checked(SMEM=64), others]))
+
+
+def test_inspect_spells_a_test_for_an_array_as_it_was_written():
+    assert spell(parse("not p is None and q is not None")) == "p is not None and q is not None"
 
 
 @pytest.mark.parametrize("options", [(), ("--kernel", "k")], ids=str)

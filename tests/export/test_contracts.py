@@ -1,14 +1,10 @@
 """The types of an export whose kernels have contracts, spans and named matrix values."""
 
 import json
-import re
-import sys
 from pathlib import Path
-from textwrap import dedent
 
 import pytest
-from installs import run
-from projects import ROOT
+from installs import type_check
 
 import cudaaot
 from cudaaot.export.formats import export
@@ -62,13 +58,8 @@ def site(tmp_path_factory):
 
 
 def test_mypy_rejects_the_wrong_calls_and_no_others(site, tmp_path):
-    pytest.importorskip("mypy")
-    lines = dedent(CALLS).splitlines()
-    (tmp_path / "calls.py").write_text("\n".join(lines))
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "calls.py", site / "checked"]
-    report = run(*command, cwd=tmp_path, env={"MYPYPATH": f"{site}:{ROOT / 'src'}"}, status=1).stdout
-    blamed = set(re.findall(r"^(\S+?:\d+): error", report, re.MULTILINE))
-    assert blamed == {f"calls.py:{at}" for at, line in enumerate(lines, 1) if line.endswith("# wrong")}, report
+    blamed, marked, report = type_check(CALLS, site / "checked", tmp_path)
+    assert blamed == marked, report
 
 
 def test_values_that_share_a_text_each_name_their_kernel(site):

@@ -4,11 +4,10 @@ import re
 import struct
 import sys
 from pathlib import Path
-from textwrap import dedent
 
 import pytest
 import standin
-from installs import run, run_python
+from installs import run, run_python, type_check
 from projects import ROOT
 from samples import INT, image, kernel, package, saved
 
@@ -119,13 +118,8 @@ def test_a_slim_export_keeps_the_names_of_what_it_holds(odd_names, tmp_path):
 
 @pytest.mark.slow
 def test_mypy_rejects_the_wrong_calls_and_no_others(site, tmp_path):
-    pytest.importorskip("mypy")
-    lines = dedent(CALLS).splitlines()
-    (tmp_path / "calls.py").write_text("\n".join(lines))
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "calls.py", site / "odd_names"]
-    report = run(*command, cwd=tmp_path, env={"MYPYPATH": f"{site}:{ROOT / 'src'}"}, status=1).stdout
-    blamed = set(re.findall(r"^(\S+?:\d+): error", report, re.MULTILINE))
-    assert blamed == {f"calls.py:{at}" for at, line in enumerate(lines, 1) if line.endswith("# wrong")}, report
+    blamed, marked, report = type_check(CALLS, site / "odd_names", tmp_path)
+    assert blamed == marked, report
 
 
 def test_editors_see_the_cpp_parameter_names(site):

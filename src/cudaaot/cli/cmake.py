@@ -44,7 +44,7 @@ def describe(manifest: str) -> None:
 
     try:
         path = find_manifest(manifest)
-        name = names.identifier(package_name(read_tables(path)), "kernels")[: names.MAX_LENGTH]
+        name = names.of_c_files(package_name(read_tables(path)))
         click.echo(os.fsencode(f"{name}\n{path}"))
     except Error as error:
         raise click.ClickException(printable(str(error), lines=True)) from None

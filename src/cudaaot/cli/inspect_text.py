@@ -111,7 +111,13 @@ def _show_rankings(kernels: Sequence[Match]) -> None:
         click.echo()
     elif largest:
         paragraph("No kernel is known to spill.")
+    if count := sum(map(_has_contract, kernels)):
+        paragraph(f"With a contract: {counted(count, 'kernel')}.")
     paragraph('--kernel PATTERN shows kernels in full; "*" matches all.')
+
+
+def _has_contract(match: Match) -> bool:
+    return any(match.alias_in(image, info).contract for image, info in match.holders if info.aliases)
 
 
 def _code(info: KernelInfo) -> int:

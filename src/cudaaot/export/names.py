@@ -47,6 +47,10 @@ def identifier(text: str, fallback: str) -> str:
     return name if name[:1].isalpha() else f"{fallback}_{name}".removesuffix("_")
 
 
+def of_c_files(package: str) -> str:
+    return identifier(package, "kernels")[:MAX_LENGTH]
+
+
 def settle(claims: Sequence[Claim], reserved: Collection[str] = ()) -> list[str]:
     """A different name for each claim. None depends on their order, so a reordered manifest swaps no two."""
     names = [claim.name for claim in claims]

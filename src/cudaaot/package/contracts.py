@@ -13,7 +13,7 @@ from cudaaot.errors import PackageError
 from cudaaot.image import Image, KernelInfo
 from .contract_checks import TOO_DEEP, Members, Misfit, check_contract, members_by_path
 from .layout import MAX_EXPRESSION_DEPTH
-from .metadata import Json, has_contracts, json_bytes, kernel_rows
+from .metadata import Json, exactly, has_contracts, json_bytes, kernel_rows
 
 
 def encode(data: Json, images: Sequence[Image]) -> Json:
@@ -36,16 +36,16 @@ def _json(value: object) -> Any:
 
 def weight(data: Json) -> int:
     """A bound on the work of checking and showing a file's contracts, which shared rows multiply. 0 if it has none."""
-    rows = [row for row in kernel_rows(data) if "contracts" in row]
     if not has_contracts(data):
         return 0
+    rows = [row for row in kernel_rows(data) if "contracts" in row]
     with _decoding():
-        sizes = [len(json_bytes(row)) for row in _exactly(list, data["contracts"])]
+        sizes = [len(json_bytes(row)) for row in exactly(list, data["contracts"])]
         paths = _path_lengths(data)
         return 1 + sum(
             sizes[_row(number)] + paths[row["params"]]
             for row in rows
-            for number in _exactly(list, row["contracts"])
+            for number in exactly(list, row["contracts"])
             if number is not None
         )
 
@@ -106,19 +106,13 @@ def _decoding() -> Iterator[None]:
 
 
 def _keys(row: Any, readers: dict[str, Callable[[Any], Any]]) -> Json:
-    if unknown := [key for key in _exactly(dict, row) if key not in readers]:
+    if unknown := [key for key in exactly(dict, row) if key not in readers]:
         raise PackageError(f"a contract has the key {unknown[0]!r:.40}, which this cudaaot cannot check; upgrade it")
     return {key: readers[key](value) for key, value in row.items()}
 
 
-def _exactly(kind: type, value: Any) -> Any:
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
-
-
 def _row(number: Any) -> int:
-    if _exactly(int, number) < 0:
+    if exactly(int, number) < 0:
         raise ValueError("a row's number is negative")
     return int(number)
 
@@ -128,22 +122,22 @@ def _expression(value: Any, depth: int = 1) -> Expression:
         raise ValueError(TOO_DEEP)
     if type(value) is int or type(value) is str:
         return value
-    operator, *operands = _exactly(list, value)
-    return Operation(_exactly(str, operator), tuple(_expression(operand, depth + 1) for operand in operands))
+    operator, *operands = exactly(list, value)
+    return Operation(exactly(str, operator), tuple(_expression(operand, depth + 1) for operand in operands))
 
 
 def _value(pair: Any) -> tuple[str, int]:
-    name, value = _exactly(list, pair)
-    return _exactly(str, name), _exactly(int, value)
+    name, value = exactly(list, pair)
+    return exactly(str, name), exactly(int, value)
 
 
 def _list_of(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda items: tuple(map(read, _exactly(list, items)))
+    return lambda items: tuple(map(read, exactly(list, items)))
 
 
 _RULE_KEYS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("path", "dtype"), lambda value: _exactly(str, value)),
-    **dict.fromkeys(("optional", "written"), lambda value: _exactly(bool, value)),
+    **dict.fromkeys(("path", "dtype"), lambda value: exactly(str, value)),
+    **dict.fromkeys(("optional", "written"), lambda value: exactly(bool, value)),
     **dict.fromkeys(("length", "align", "swizzle"), _expression),
     **dict.fromkeys(("shape", "strides", "box"), _list_of(_expression)),
     "starred": _row,

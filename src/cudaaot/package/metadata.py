@@ -181,7 +181,7 @@ def check_limits(data: Json) -> None:
     params = sum(len(data["params"][_count(kernel["params"])]) for kernel in kernel_rows(data))
     limits.check("the number of parameters", params, layout.MAX_PARAMS)
     sizes = [len(json_bytes(row)) for row in data.get("constants", ())]
-    used = (n for image in data["images"] for kernel in image.get("kernels", ()) for n in kernel.get("constants", ()))
+    used = (n for kernel in kernel_rows(data) for n in kernel.get("constants", ()))
     limits.check("the size of the kernels' constants", sum(sizes[_count(n)] for n in used), _MAX_CONSTANTS_BYTES)
 
 
@@ -207,7 +207,7 @@ def _types(rows: list[Json]) -> list[Type]:
                 types[row["element"]] if "element" in row else None,
                 _count(row.get("count", 0)),
                 tuple(Field(_text(name), types[type_], *map(_count, at[:3])) for name, type_, *at in members),
-                tuple((_text(name), _exactly(int, value)) for name, value in row.get("values", ())),
+                tuple((_text(name), exactly(int, value)) for name, value in row.get("values", ())),
                 _count(row.get("swizzle", 0)),
                 _mdspan(row["mdspan"], row["size"], types) if _has_mdspan(row) else None,
             )
@@ -236,7 +236,7 @@ def _mdspan(row: Json, size: int, types: list[Type]) -> Mdspan:
 
 
 def _constants(row: Json) -> Constants:
-    if not all(-(1 << 63) <= _exactly(int, value) < 1 << 63 for value in row.values()):
+    if not all(-(1 << 63) <= exactly(int, value) < 1 << 63 for value in row.values()):
         raise ValueError("a constant is out of range")
     return tuple(row.items())
 
@@ -305,17 +305,17 @@ def decode_variant(values: Json) -> Variant:
     return tuple(sorted((key, _text(value)) for key, value in values.items()))
 
 
-def _exactly(expected: type[T], value: Any) -> T:
+def exactly(expected: type[T], value: Any) -> T:
     if type(value) is not expected:
         raise TypeError(f"expected {expected.__name__}, found {type(value).__name__}")
     return value
 
 
 def _text(value: Any) -> str:
-    return _exactly(str, value)
+    return exactly(str, value)
 
 
 def _count(value: Any) -> int:
-    if not 0 <= _exactly(int, value) < 1 << 63:
+    if not 0 <= exactly(int, value) < 1 << 63:
         raise ValueError("a size or index is out of range")
     return int(value)

@@ -23,7 +23,8 @@ template <class T, int VEC>
 __global__ void rmsnorm(const T* x, T* w, const T* bias, T* out, int d, int x_stride, float eps) {}
 __global__ void conv(Params p, Mode mode, bool causal, int2 size, dim3 block) {}
 __global__ void maps(const __grid_constant__ CUtensorMap a, const __grid_constant__ TensorMapOf<float[8][16]> b) {}
-__global__ void raw(void* v, char* c, unsigned short* u, float* f, float4* f4, void (*fn)(), int* in, int sms) {}
+__global__ void __launch_bounds__(128)
+raw(void* v, char* c, unsigned short* u, float* f, float4* f4, void (*fn)(), int* in, int sms) {}
 namespace ops { __global__ void clash(float* x, int VEC, int ITEM) {} }
 """
 MODULE = """
@@ -180,6 +181,9 @@ MISTAKES = """
     rmsnorm | grid = [1, 1, 1, 1] | grid: it takes one to three items, but has 4
     rmsnorm | grid = [] | grid: it takes one to three items, but has 0
     rmsnorm | block = 0 | block: it must be at least 1
+    rmsnorm | block = [32, 64] | block: it has 2,048 threads, and CUDA allows 1,024
+    raw | block = 256 | block: it has 256 threads, and its __launch_bounds__ allows 128
+    rmsnorm | grid = 3 ; cluster = 2 | grid: (3, 1, 1) is no whole number of clusters of (2, 1, 1)
     rmsnorm | grid = "block.x" ; block = "grid.x" | it depends on itself
     rmsnorm | shared-bytes = "resident" | shared-bytes: it depends on itself
     rmsnorm | grid = "resident" ; cluster = "grid.y" | resident needs cluster

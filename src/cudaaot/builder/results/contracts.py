@@ -1,12 +1,13 @@
 """From the manifest's contracts to each kernel's own. It follows the compile, so editing one compiles nothing."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cudaaot.contract import LAUNCH_NAMES, MAX_VALUE, MIN_VALUE, ArrayRule, Contract, names_in, sources
+from cudaaot.contract import LAUNCH_NAMES, MAX_VALUE, MIN_VALUE, ArrayRule, Contract, Expression, names_in, sources
 from cudaaot.errors import ManifestError
 from cudaaot.image import Alias, Image, KernelInfo, with_variant
 from cudaaot.package.contract_checks import (
@@ -29,6 +30,7 @@ from ..plan import Plan
 from .patterns import matches
 
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,19})")
+_MAX_THREADS = 1024
 
 
 def with_contracts(plan: Plan, images: list[Image]) -> tuple[list[Image], list[str]]:
@@ -138,6 +140,7 @@ def _contract(
     known = [*dict(alias.constants), *dict(alias.variant)]
     check_contract(contract, by_path, known)
     _check_sizes(contract, by_path, known)
+    _check_fixed_shapes(contract, info)
     return contract
 
 
@@ -200,3 +203,20 @@ def _check_sizes(contract: Contract, by_path: Members, known: Sequence[str]) -> 
             choices = dict.fromkeys(each for each in (*integers, *given, *known) if each != name)
             key = (source.rule.path, "strides" if source.is_stride else "shape", source.item)
             raise Misfit(key, f'the size "{name}" is used only once (write "_{name}" if any will do)', name, choices)
+
+
+def _check_fixed_shapes(contract: Contract, info: KernelInfo) -> None:
+    """Plain numbers that no launch of this kernel could pass with, on any device."""
+    grid, block, cluster = map(_fixed, (contract.grid, contract.block, contract.cluster))
+    limit, source = (info.max_threads, "its __launch_bounds__") if info.max_threads else (_MAX_THREADS, "CUDA")
+    if block and math.prod(block) > limit:
+        raise Misfit((None, "block", 0), f"it has {math.prod(block):,} threads, and {source} allows {limit:,}")
+    cluster = cluster or info.required_cluster
+    if grid and cluster and any(blocks % size for blocks, size in zip(grid, cluster, strict=True)):
+        raise Misfit((None, "grid", 0), f"{grid} is no whole number of clusters of {cluster}")
+
+
+def _fixed(items: Sequence[Expression] | None) -> tuple[int, ...] | None:
+    """The three axes, if all are plain numbers."""
+    numbers = [item for item in items or () if isinstance(item, int)]
+    return (*numbers, 1, 1)[:3] if items and len(numbers) == len(items) else None

@@ -74,7 +74,7 @@ _SYNTAX = Syntax(
 
 
 def c_files(subset: Subset) -> dict[str, bytes]:
-    package = names.identifier(subset.file.name, "kernels")[: names.MAX_LENGTH]
+    package = names.of_c_files(subset.file.name)
     if package in _SYSTEM_HEADERS.split():
         raise BuildError(
             f"{subset.file.label} would be exported as {package}.h, which is a system header's name; "
