@@ -66,7 +66,7 @@ def _early_tasks(plan: Plan, outliner: Outliner) -> Iterator[Task]:
         if not image.link and host_code(image, plan.scanner.content(dict(image.tree.files)[image.sources[0]])):
             continue
         whole = signature_job(unit, image)
-        job = outliner.outlined(whole._replace(compiler="nvrtc")) or whole
+        job = outliner.outlined(whole) or whole
         if image.target == unit.targets[0] or job.tests_arch():
             yield Task(unit, job)
 
@@ -126,11 +126,15 @@ def _find_signatures(
     def will_do(job: Job, found: Signatures) -> bool:
         return covers(found, image, task) and (not job.is_outline or covers_variables(found, image))
 
+    def outline(of: Built) -> Job | None:
+        by_nvcc = compilers_of(of[1].image) == ("nvcc",)
+        return outliner.outlined(_signature_job(of) if by_nvcc else signature_job(task.unit, of[0].job))
+
     def whole(of: Built) -> Job:
         early = signature_job(task.unit, of[0].job)
         return early if early.without_files() in begun else _signature_job(of)
 
-    for job_for in (lambda of: outliner.outlined(_signature_job(of)), whole):
+    for job_for in (outline, whole):
         if (own := job_for(built)) is None:
             continue
         if task is not first[0] and not own.tests_arch() and (shared := job_for(first)):

@@ -33,6 +33,10 @@ TELLING = {
     "brace-in-macro": "#define NEXT } enum { N = 3 }; __device__ void g() {\n__device__ void f() { ; NEXT ; }",
     "brace-in-branch": "__device__ void f() { ;\n#if 1\n} enum { N = 3 }; __device__ void g() {\n#endif\n; }",
     "brace-in-literal": "__device__ int f() { return '}' + sizeof(R\"(})\"); /* } */ }\nenum { N = 3 };",
+    "friend": "struct Flag { friend auto is_set(Flag); };\n"
+    "template <class> struct Set { friend auto is_set(Flag) { return 0; } };\n"
+    "__device__ int f() { return sizeof(Set<int>); }\n"
+    "template <class F> auto n(F flag) -> decltype(is_set(flag), char3());\nchar4 n(...);\n#define N sizeof(n(Flag()))",
     "initialiser": "struct __device__ alignas(1) Q { char a[3]; };\n#define N sizeof(Q)",
 }
 

@@ -7,7 +7,7 @@ What it alone declares or instantiates is then missing, which the image shows.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from cudaaot.toolchain import cxx_text
@@ -18,12 +18,12 @@ from .macros import Macros, definitions, read_by_headers
 from .scanner import Scanner
 
 # The value or the result's type of such a function is known to its callers. A library's macro may hold the keyword.
-_SHOWS_ITS_BODY = re.compile(rb"auto|decltype|\]|(?i:\w*conste(?:xpr|val)\w*)")
-_NO_FUNCTION = {b"struct", b"class", b"union", b"enum", b"namespace", b"=", b"[", b";", b"{", b"}"}
-# Instantiating a class in a body defines its friends, which later declarations can tell if they are of this kind.
-_STATEFUL_FRIEND = re.compile(rb"friend\s[^;{}()]*\bauto\b|friend\s+constexpr\b(?![^;{}()]*\boperator\b)")
+_SHOWS_ITS_BODY = re.compile(rb"auto|\w*AUTO\w*|decltype|\]|(?i:\w*conste(?:xpr|val)\w*)")
+_NO_FUNCTION = {b"struct", b"class", b"union", b"enum", b"namespace", b"requires", b"=", b"[", b";", b"{", b"}"}
+_FRIEND = re.compile(rb"friend\s[^;{}()]*?(\w+)\s*\([^;{}]*\{")  # a definition
 _LASTING_PRAGMA = re.compile(rb"(?:pack|push_macro|pop_macro)\s*\(")
 _READS_LINES = (b"__LINE__", b"__builtin_LINE", b"source_location")
+_MAY_DEFINE = re.compile(rb"define\b|\\\s*\n")
 _TOKEN = re.compile(rb"[\w$]+|\S")
 
 
@@ -36,7 +36,7 @@ class Outliner:
         self._is_mentioned = cache(self._headers_mention)
 
     def outlined(self, job: Job) -> Job | None:
-        """The job for its outline. None if no body can be emptied."""
+        """The job for its outline. None if no body can be emptied. Only `compiler = "nvcc"` lets nvcc compile it."""
         if job.link or job.tree.unfollowed:
             return None
         # Numbers change no body's extent, so most variants share one outline.
@@ -46,7 +46,7 @@ class Outliner:
 
     def _without_unread_defines(self, job: Job) -> Job:
         """nvcc keeps them all, since it also reads the host's headers, which are in no tree."""
-        if job.compiler != "nvrtc" or not job.defines or (words := self._words(job.tree)) is None:
+        if job.compiler == "nvcc" or not job.defines or (words := self._words(job.tree)) is None:
             return job
         asked = cxx_text.words(" ".join((*job.kernels, *job.constants, *job.types)).encode())
         names = (name.partition("(")[0].encode() for name, _ in job.defines)
@@ -56,7 +56,7 @@ class Outliner:
 
     def _outline_of(self, tree: Tree, defines: Pairs) -> Tree | None:
         texts = self._own_texts(tree)
-        if any(b"friend" in text and _STATEFUL_FRIEND.search(text) for text in texts.values()):
+        if _has_stateful_friend(texts.values()):
             return None
         lines = [line for _, digest in _own(tree) if digest in texts for line in self._defined(digest)]
         rules = _Rules(Macros([*lines, *definitions(defines)]), [*texts.values(), *definitions(defines)])
@@ -82,7 +82,8 @@ class Outliner:
         return {digest: data for name, digest, data in contents if not is_binary(name, data)}
 
     def _definitions_in(self, digest: str) -> list[bytes]:
-        directives = cxx_text.directives(cxx_text.logical(self._scanner.content(digest)))
+        text = self._scanner.content(digest)
+        directives = cxx_text.directives(cxx_text.logical(text)) if _MAY_DEFINE.search(text) else []
         return [rest for name, rest in directives if name == b"define"]
 
     def _words_of(self, tree: Tree) -> set[bytes] | None:
@@ -124,6 +125,15 @@ class _Rules:
 
     def _reach(self, code: bytes) -> set[bytes]:
         return self._macros.reach(set(_TOKEN.findall(code)))
+
+
+def _has_stateful_friend(texts: Collection[bytes]) -> bool:
+    """Instantiating a class in a body defines its friends. Later code can tell, if one was declared with no body."""
+    for name in {name for text in texts for name in _FRIEND.findall(text)}:
+        declared = re.compile(rb"\b(?:auto|constexpr)\s[^;{}()=]*\b%b\s*\([^;{}]*\)\s*(?:noexcept\s*)?;" % name)
+        if any(name in text and declared.search(text) for text in texts):
+            return True
+    return False
 
 
 def _own(tree: Tree) -> Pairs:

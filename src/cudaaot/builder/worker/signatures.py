@@ -21,6 +21,7 @@ from cudaaot.toolchain.questions import SCOPE, Answers
 from ..job import Job, Signatures
 from ..sources import is_cxx
 from .asking import agreed_constants, compile_asking, may_vary
+from .differences import reason_to_differ
 from .frontend import Compiled, JobFailed, compile_source
 from .stage import Stage
 
@@ -29,13 +30,18 @@ def read_signatures(job: Job, stage: Stage, precompile: bool) -> Signatures:
     """An outline that will not do gives nothing, which is cached like any result. The whole source is then read."""
     if not job.is_outline:
         return _read(job, stage, precompile)[0]
+    nothing = Signatures({}, {}, compilers=(), relies_on={})
+    if job.compiler == "auto":
+        if reason_to_differ(job):  # nvcc makes the image
+            return nothing
+        job = job._replace(compiler="nvrtc")
     # nvcc describes no struct above 128 bytes, and no grid constant, that the kernel does not use.
     uses = stage.edited(cxx_text.with_parameters_used) if job.compiler == "nvcc" else nullcontext()
     with suppress(JobFailed), uses:
         signatures, is_whole = _read(job, stage, precompile)
         if is_whole:
             return signatures
-    return Signatures({}, {}, compilers=(), relies_on={})
+    return nothing
 
 
 def _read(job: Job, stage: Stage, precompile: bool) -> tuple[Signatures, bool]:
