@@ -2,6 +2,7 @@
 
 import pytest
 from building import TOOLKIT, build, from_whole_sources, images, kernels, needs_nvcc, signature_jobs
+from projects import run_cli
 
 from cudaaot.builder.job import MAY_TEST_ARCH
 from cudaaot.builder.runners.process import WorkerProcess
@@ -105,6 +106,13 @@ def test_variants_share_an_outline_unless_it_reads_their_define(tmp_path, monkey
 )
 def test_the_whole_gives_what_only_a_body_brings(tmp_path, compiler, source):
     both_ways(tmp_path, source, compiler=compiler)
+
+
+def test_a_struct_that_only_a_body_reaches_through_two_pointers_is_no_change(tmp_path):
+    source = "struct Far { int a, b; };\n__global__ void k(Far** p) { p[0][1].b = 1; }"
+    with from_whole_sources():
+        whole = build(tmp_path / "whole", source)
+    assert run_cli("diff", whole.package, build(tmp_path, source).package).stdout.startswith("No changes")
 
 
 @needs_nvcc

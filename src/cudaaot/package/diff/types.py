@@ -38,6 +38,8 @@ class TypeComparison:
         return self._known[id(old), id(new), pointee]
 
     def _compare(self, old: Type, new: Type, pointee: bool) -> _Difference | None:
+        if pointee and {old.kind, new.kind} <= {"struct", "union"} and not (old.size and new.size):
+            return None  # behind two pointers, the size is recorded only if the code that gave the types used it
         # An enum may gain enumerators.
         if _layout(old) != _layout(new) or not set(old.values) <= set(new.values):
             return _Difference("", old, new)
