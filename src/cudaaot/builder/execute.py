@@ -11,6 +11,7 @@ from .settings import NO_CACHE_DIR, NO_CACHE_REASON, Progress
 
 if TYPE_CHECKING:
     from .cache.remote import RemoteCache
+    from .runners.workers import Workers
 
 _WAIT_S = 1.0
 _WAIT_BESIDE_LOOKUPS_S = 0.05
@@ -19,9 +20,10 @@ _WAIT_BESIDE_LOOKUPS_S = 0.05
 class Executor:
     """Owns one build's runner and remote cache. Each is imported and opened only when a job needs it."""
 
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(self, plan: Plan, progress: Progress, workers: "Workers | None" = None) -> None:
         self._plan, self._settings, self._progress = plan, plan.settings, progress
         self._states = ToolStates(plan.tools, plan.scanner)
+        self._workers = workers
         self._runner: Runner | None = None
         self._remote: RemoteCache | None = None
         self._outcomes: dict[str, Outcome] = {}
@@ -81,7 +83,7 @@ class Executor:
         """Start each job as soon as the remote cache turns out to lack it, while the other lookups go on."""
         jobs = {key: task.job for key, task in tasks.items()}
         if remote:
-            remote.look_up(key for family in families(jobs).values() for key in family)
+            remote.look_up(key for family in families(jobs, self._plan.scanner.content).values() for key in family)
         runner: Runner | None = None
         running = 0
         misses = {} if remote else tasks
@@ -140,7 +142,7 @@ class Executor:
             return Cluster(self._states, self._settings, self._plan.scanner.content, self._report)
         from .runners.pool import WorkerPool
 
-        return WorkerPool(self._plan.tools, self._settings, self._plan.scanner.content)
+        return WorkerPool(self._plan.tools, self._settings, self._plan.scanner.content, self._workers)
 
     def _store(self, key: str, entry: bytes) -> None:
         if self._can_store:

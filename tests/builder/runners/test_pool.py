@@ -10,7 +10,7 @@ from projects import manifest, write_project
 from services import wait_until
 
 import cudaaot
-from cudaaot.builder.runners.pool import default_jobs
+from cudaaot.builder.runners.cores import default_jobs
 
 # The preprocessor works on this for hours.
 ENDLESS = "#define A0 0+\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in range(50)) + "#if A50 0\n#endif\n"

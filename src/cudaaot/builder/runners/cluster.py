@@ -20,8 +20,7 @@ from ..job import NEVER, Failure, Job, Outcome
 from ..settings import Settings
 from .cluster_worker import Batch, InputFiles, Reply
 from .pool import WorkerPool
-from .process import ReadContent
-from .runner import MIN_JOBS_FOR_PCH, Jobs, families
+from .runner import MIN_JOBS_FOR_PCH, Jobs, ReadContent, families
 
 try:
     import dask
@@ -77,7 +76,7 @@ class Cluster:
 
     def add(self, jobs: Jobs) -> None:
         with self._connection():
-            self._submit(_batches(jobs, len(self._batches), sum(self._workers.values())))
+            self._submit(_batches(jobs, self._contents, len(self._batches), sum(self._workers.values())))
 
     def collect(self, seconds: float) -> dict[str, Outcome]:
         outcomes = self._local_pool.collect(0) if self._running_here else {}
@@ -236,13 +235,13 @@ def _result(future: Any) -> Any:
         return error
 
 
-def _batches(jobs: Jobs, backlog: int, threads: int) -> list[Jobs]:
+def _batches(jobs: Jobs, contents: ReadContent, backlog: int, threads: int) -> list[Jobs]:
     """Longest first. Jobs go singly, or together where that saves precompiling and leaves no thread idle."""
     # With no workers yet, batches stay small, since many may come.
     share = (backlog + len(jobs)) // threads if threads else MIN_JOBS_FOR_PCH
     size = 1 if share < MIN_JOBS_FOR_PCH else min(max(share // 2, MIN_JOBS_FOR_PCH), _MAX_BATCH)
     batches: list[Jobs] = []
-    for keys in families(jobs).values():
+    for keys in families(jobs, contents).values():
         count = max(1, len(keys) // size) if len(keys) >= MIN_JOBS_FOR_PCH else len(keys)
         batches += [{key: jobs[key] for key in keys[start::count]} for start in range(count)]
     return batches

@@ -79,6 +79,7 @@ def _run_batch(batch: Batch, inputs: list[InputFiles], states: ToolStates) -> Re
         return next(files.contents[digest] for files in inputs if digest in files.contents)
 
     worker = _this_threads_worker(states.tools, batch.timeout)
+    worker.start_build()
     outcomes = []
     for job in batch.jobs:
         tree = next(files.trees[job.tree.digest] for files in inputs if job.tree.digest in files.trees)

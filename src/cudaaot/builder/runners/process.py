@@ -9,15 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import cudaaot
 from cudaaot.image import joined
 from ..inputs.tools import Tools
 from ..job import Failure, Job, Outcome
-
-ReadContent = Callable[[str], bytes]  # a file's content by its digest
+from .runner import ReadContent
 
 # Not multiprocessing: that would import the user's main script again, or fork a process that uses a GPU.
 # cudaaot is loaded from where the parent has it, whatever other copy the path would find.
@@ -40,9 +38,21 @@ class WorkerProcess:
     def __init__(self, tools: Tools, timeout: float) -> None:
         self._tools, self._timeout = tools, timeout
         self._process: subprocess.Popen[bytes] | None = None
-        self._sent: set[str] = set()
+        self._sent: set[str] = set()  # the digests of the last job's files, which are all that the process holds
+        self._capacity = 1
+        self._is_new_build = True
         self.deadline = 0.0
         self.exit_status: int | None = None  # of the process, if the last job ended by its death
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def start_build(self, capacity: int = 1) -> None:
+        """The next jobs are another build's, in which the process may keep this many precompiled headers."""
+        self._capacity, self._is_new_build = capacity, True
+        if self._process and self._process.poll() is not None:  # it died while idle, which is no job's fault
+            self.close()
 
     def run(self, job: Job, contents: ReadContent, precompile: bool = False) -> Outcome:
         self.send(job, contents, precompile)
@@ -53,9 +63,9 @@ class WorkerProcess:
             self._start()
         self._job, self.deadline, self.exit_status = job, time.monotonic() + self._timeout, None
         files = (*job.tree.files, *job.libraries)
-        new = {digest: contents(digest) for _, digest in files if digest not in self._sent}
-        self._sent.update(new)
-        self._write((job, new, precompile))
+        data = {digest: None if digest in self._sent else contents(digest) for _, digest in files}
+        self._write((job, data, precompile, self._capacity if self._is_new_build else None))
+        self._sent, self._is_new_build = set(data), False
 
     def fileno(self) -> int:
         """Readable once the job has ended."""
@@ -89,13 +99,13 @@ class WorkerProcess:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _start(self) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="cudaaot-")
-        self._sent.clear()
+        self._sent, self._is_new_build = set(), True
+        assembler = self._tools.open_assembler()
         read_end, self._parent_pipe = os.pipe()
         home = os.path.dirname(os.path.dirname(os.path.abspath(cudaaot.__file__)))
         # The script's folder goes last, where a file of the user's cannot stand in for a standard module.
         path = map(os.path.abspath, [*sys.path[1:], *sys.path[:1]])
-        assembler = self._tools.open_assembler()
+        self._scratch = tempfile.mkdtemp(prefix="cudaaot-")
         try:
             with open(os.path.join(self._scratch, "stderr"), "wb") as log:
                 self._process = subprocess.Popen(
@@ -108,6 +118,10 @@ class WorkerProcess:
                     pass_fds=[read_end, assembler.descriptor] if assembler else [read_end],
                     start_new_session=True,  # one signal then ends nvcc's children too
                 )
+        except BaseException:
+            os.close(self._parent_pipe)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            raise
         finally:
             os.close(read_end)
         self._write(self._tools._replace(nvptxcompiler=assembler.path) if assembler else self._tools)

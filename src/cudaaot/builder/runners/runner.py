@@ -1,12 +1,14 @@
 """What the local pool and a cluster have in common."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from ..inputs.pch_family import pch_family
+from ..inputs.pch_family import Family, leading_headers, may_precompile
 from ..job import Job, Outcome
 
 Jobs = Mapping[str, Job]  # by cache key
+ReadContent = Callable[[str], bytes]  # a file's content by its digest
 
 # Making a precompiled header costs about one more compile, so it pays from the third job on.
 MIN_JOBS_FOR_PCH = 3
@@ -30,12 +32,26 @@ class Runner(Protocol):
         """Drop the jobs that have not ended."""
 
 
-def families(jobs: Jobs) -> dict[object, list[str]]:
-    """The keys, grouped by the precompiled header that their jobs can share, with the longest jobs first."""
-    found: dict[object, list[str]] = {}
+def families(jobs: Jobs, contents: ReadContent) -> dict[Family | str, list[str]]:
+    """The keys, with the longest jobs first, by the precompiled header that they can share or else by themselves."""
+    found: dict[Family | str, list[str]] = {}
+    leading: dict[object, list[str]] = {}
     for key in sorted(jobs, key=lambda key: -_cost(jobs[key])):
-        found.setdefault(pch_family(jobs[key]) or key, []).append(key)
+        job, headers = jobs[key], []
+        if may_precompile(job):
+            if (source := (job.tree.digest, job.sources)) not in leading:
+                leading[source] = leading_headers(_source_text(job, contents), job.tree)[0]
+            headers = leading[source]
+        found.setdefault(Family.of(job, headers) if headers else key, []).append(key)
     return found
+
+
+def _source_text(job: Job, contents: ReadContent) -> bytes:
+    """A tree has another folder's name for a source that is reached by a link. A wrong guess only costs time."""
+    files, source = dict(job.tree.files), job.sources[0]
+    namesakes = (digest for name, digest in files.items() if os.path.basename(name) == os.path.basename(source))
+    digest = files.get(source) or next(namesakes, None)
+    return contents(digest) if digest else b""
 
 
 def _cost(job: Job) -> int:

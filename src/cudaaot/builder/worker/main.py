@@ -11,14 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaaot.errors import Error
-from ..job import Failure, Job, Outcome
+from ..job import Failure, Job, Outcome, Output
+from . import pch
 from .frontend import JobFailed
 from .image import build_image
 from .stage import Stage
 
 
 def serve(folder: str, parent_pipe: int) -> None:
-    """Answer each request on standard input with an outcome on standard output."""
+    """Answer each request on standard input with an outcome on standard output.
+
+    A request has None for each file that the last had too. A build's first says how many precompiled headers to keep.
+    """
     scratch = Path(folder)
     threading.Thread(target=_exit_with_parent, args=(scratch, parent_pipe), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
@@ -30,9 +34,12 @@ def serve(folder: str, parent_pipe: int) -> None:
     contents: dict[str, bytes] = {}
     with suppress(EOFError, BrokenPipeError):
         while True:
-            job, new_contents, precompile = pickle.load(sys.stdin.buffer)
-            contents.update(new_contents)
+            job, files, precompile, capacity = pickle.load(sys.stdin.buffer)
+            contents = {digest: contents[digest] if data is None else data for digest, data in files.items()}
+            if capacity:
+                pch.store.start_build(capacity)
             outcome = _run(job, contents, stage, precompile)
+            pch.store.end_job(_messages(outcome))
             pickle.dump((outcome, _resident_bytes()), replies)
             replies.flush()
     threading.Event().wait()  # until _exit_with_parent has cleaned up
@@ -54,6 +61,12 @@ def _run(job: Job, contents: dict[str, bytes], stage: Stage, precompile: bool) -
         return failed.failure
     except (Error, OSError, MemoryError, RecursionError) as error:
         return Failure((f"{job.sources[0]}: error: {error or type(error).__name__}",))
+
+
+def _messages(outcome: Outcome) -> tuple[str, ...]:
+    if isinstance(outcome, Failure):
+        return outcome.diagnostics
+    return outcome.warnings if isinstance(outcome, Output) else ()
 
 
 def _resident_bytes() -> int:

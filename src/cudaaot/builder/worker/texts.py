@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from cudaaot.toolchain import cxx_text
 from ..inputs.macros import definitions
 from ..job import Job, Pairs, Tree
 from ..sources import CONTAINER_SUFFIXES
+from .toolkit_headers import toolkit_headers
 
 # The runtime API, textures and surfaces, and the overloads that cudaaot/math.h then leaves out too.
 BEYOND_MINIMAL = re.compile(
@@ -40,14 +41,9 @@ def own_texts(tree: Tree) -> dict[str, bytes]:
     return {name: cxx_text.logical(Path(name).read_bytes()) for name in cxx}
 
 
-@cache
-def toolkit_words(headers: Pairs) -> set[bytes]:
-    return set().union(*(cxx_text.words(Path(name).read_bytes()) for name, _ in headers))
-
-
 def may_declare(job: Job, name: str) -> bool:
     own = _own_vocabulary(job.tree, job.defines)
-    return own.may_spell(name) or os.fsencode(name) in toolkit_words(job.tree.system)
+    return own.may_spell(name) or os.fsencode(name) in toolkit_headers(job.tree.system)
 
 
 def needs_only_minimal(job: Job) -> bool:
