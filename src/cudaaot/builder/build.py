@@ -5,15 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cudaaot.errors import BuildError, ManifestError, NoDeviceError, NoDriverError, ToolchainError
 from cudaaot.files import replacing, sha256_of
 from cudaaot.targets import Target
+from .job import States
 from .manifest.project import COMPILERS, Project
 from .manifest.read import find_manifest, parse_targets, read_manifest
 from .plan import Plan, planned
-from .results.receipt import read_receipt, write_receipt
+from .results.receipt import Receipt, read_receipt, write_receipt
 from .settings import DEFAULT_TIMEOUT, Progress, Settings, resolve_settings
+
+if TYPE_CHECKING:
+    from .runners.workers import Workers
 
 PathLike = str | os.PathLike[str]
 Targets = str | int | Iterable[str | int] | None
@@ -71,15 +76,23 @@ def load_project(manifest: PathLike, targets: Targets, compiler: str | None) -> 
 def build_package(
     project: Project, output: PathLike | None, depfile: PathLike | None, settings: Settings, progress: Progress
 ) -> BuildResult:
+    with planned(project, settings) as plan:
+        return build_plan(plan, output, depfile, progress)[0]
+
+
+def build_plan(
+    plan: Plan, output: PathLike | None, depfile: PathLike | None, progress: Progress, workers: "Workers | None" = None
+) -> tuple[BuildResult, States]:
+    """Returns also what the package relies on beyond its plan."""
+    project = plan.project
     package = Path(output) if output else project.folder / "build" / f"{project.name}.cudaaot"
     _check_output(package, project, names_a_folder=os.fspath(output or "").endswith("/"))
-    with planned(project, settings) as plan:
-        if receipt := read_receipt(plan, package) if settings.cache else None:
-            for message in receipt.messages:
-                progress.message(message)
-            result = BuildResult(package, 0, receipt.images, project.skipped, tuple(receipt.messages), {})
-        else:
-            result = _write(plan, package, progress)
+    if receipt := read_receipt(plan, package) if plan.settings.cache else None:
+        for message in receipt.messages:
+            progress.message(message)
+        result = BuildResult(package, 0, receipt.images, project.skipped, tuple(receipt.messages), {})
+    else:
+        result, receipt = _write(plan, package, progress, workers)
     with _writing():
         if depfile:
             from .results.depfile import write_depfile
@@ -87,20 +100,23 @@ def build_package(
             watched = [*plan.scanner.missed, *(os.path.join(folder, "*") for folder in project.searched)]
             write_depfile(Path(depfile), package, [str(project.manifest), *plan.scanner.read], watched)
         os.utime(package)  # Make must find it newer than its inputs, which may include its folder
-    return result
+    return result, receipt.relies_on if receipt else {}
 
 
-def _write(plan: Plan, package: Path, progress: Progress) -> BuildResult:
+def _write(
+    plan: Plan, package: Path, progress: Progress, workers: "Workers | None"
+) -> tuple[BuildResult, Receipt | None]:
     from .pipeline import run_plan  # a build with nothing to do never imports it
 
-    built = run_plan(plan, progress)
+    built = run_plan(plan, progress, workers)
     with _writing(), replacing(package) as file:
         built.write(file)
         sha256 = sha256_of(file)
     if plan.settings.cache and built.receipt:
         write_receipt(built.plan, package, sha256, built.receipt)
     cached = len(built.images) - built.compiled
-    return BuildResult(package, built.compiled, cached, plan.project.skipped, tuple(built.messages), built.reasons)
+    result = BuildResult(package, built.compiled, cached, plan.project.skipped, tuple(built.messages), built.reasons)
+    return result, built.receipt
 
 
 def kernel_names(project: Project) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from cudaaot.image import Image
 from cudaaot.package.writer import write_package
@@ -19,6 +19,9 @@ from .results.receipt import Receipt
 from .rounds import run_tasks
 from .runners.runner import AssemblerUnavailable
 from .settings import Progress
+
+if TYPE_CHECKING:
+    from .runners.workers import Workers
 
 
 class Built(NamedTuple):
@@ -37,25 +40,26 @@ class Built(NamedTuple):
         write_package(file, project.name, project.version, self.images, lambda image: self.frames[image.sha256])
 
 
-def run_plan(plan: Plan, progress: Progress) -> Built:
+def run_plan(plan: Plan, progress: Progress, workers: "Workers | None" = None) -> Built:
+    """`workers` stay for the caller to end. Without them the build has its own."""
     if any(unit.is_cxx for unit in plan.units):
         plan.tools.toolkit.check_release()
     try:
-        return _run_plan(plan, progress)
+        return _run_plan(plan, progress, workers)
     except AssemblerUnavailable:
-        return _run_plan(plan._replace(tools=plan.tools.with_ptxas()), progress)
+        return _run_plan(plan._replace(tools=plan.tools.with_ptxas()), progress, workers)
 
 
-def _run_plan(plan: Plan, progress: Progress) -> Built:
+def _run_plan(plan: Plan, progress: Progress, workers: "Workers | None") -> Built:
     project, tools = plan.project, plan.tools
-    executor = Executor(plan, progress)
+    executor = Executor(plan, progress, workers)
     with closing(executor):
         results, tasks = run_tasks(plan, executor)
     if plan.settings.cache:
         reasons = explain(plan, tasks, executor.ran) if plan.settings.explain else {}
     else:
         reasons = {task.label: "the cache is off" for task in tasks}
-    if executor.stored:
+    if executor.stored and plan.settings.prune:
         with suppress(OSError):
             plan.cache.prune(plan.settings.cache_size, keep_tools=True)
     raise_failures(project, tools, results)

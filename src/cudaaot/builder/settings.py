@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     remote_cache_read_only: bool
     scheduler: str | None
     explain: bool = True  # keep a record of this build, to say why the next one's jobs run
+    prune: bool = True  # the cache, before the package is written
 
 
 class Progress:

@@ -9,7 +9,7 @@ import click
 
 from cudaaot import __version__
 from cudaaot.errors import Error
-from .output import printable
+from .output import echo_error, printable
 
 # Each is the function `command` in the module of that name.
 _COMMANDS = ("init", "build", "inspect", "verify", "diff", "export", "doctor", "cache")
@@ -34,12 +34,9 @@ class _Commands(click.Group):
             # The reader left, as `head` does. Keep the interpreter's last flush quiet too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
-        except Error as error:
-            message = str(error)
-        except OSError as error:
-            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        click.echo(f"error: {printable(message, lines=True)}", err=True)
-        ctx.exit(1)
+        except (Error, OSError) as error:
+            echo_error(error)
+            ctx.exit(1)
 
 
 def _print_cmake_dir(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:

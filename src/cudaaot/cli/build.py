@@ -1,17 +1,21 @@
 """`cudaaot build`."""
 
+import json
 import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cudaaot.builder.build import build_package, load_project
-from cudaaot.builder.manifest.project import COMPILERS
+from cudaaot.builder.build import BuildResult, build_package, load_project, resolve_targets
+from cudaaot.builder.manifest.project import COMPILERS, Project
 from cudaaot.builder.manifest.read import parse_targets
-from cudaaot.builder.settings import DEFAULT_TIMEOUT, resolve_settings
-from cudaaot.errors import TargetError
-from .output import counted, echo_json, human_size, json_option, printable
+from cudaaot.builder.settings import DEFAULT_TIMEOUT, Settings, resolve_settings
+from cudaaot.errors import Error, TargetError
+from .output import counted, echo_error, echo_json, error_text, human_size, json_option, printable
 from .progress import show_progress
 
 
@@ -52,6 +56,7 @@ def _check_targets(context: click.Context, option: click.Parameter, values: tupl
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on the workers of this Dask scheduler.")
 @click.option("--explain", is_flag=True, help="Say why each job ran.")
 @click.option("--depfile", type=click.Path(dir_okay=False), help="Write the inputs as a rule for Make or ninja.")
+@click.option("--watch", is_flag=True, help="Build again whenever an input changes, until Ctrl-C.")
 @json_option
 def command(
     manifest: Path,
@@ -61,6 +66,7 @@ def command(
     no_cache: bool,
     explain: bool,
     depfile: str | None,
+    watch: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -70,15 +76,66 @@ def command(
     """
     started = time.monotonic()
     settings = resolve_settings(cache=not no_cache, **options)
-    with show_progress() as progress:
-        result = build_package(load_project(manifest, targets, compiler), output, depfile, settings, progress)
-    if explain:
-        for line in [f"{job}: {reason}" for job, reason in result.reasons.items()] or ["no job ran"]:
-            click.echo(printable(line), err=True)
-    if as_json:
-        echo_json({**vars(result), "package": str(result.package)})
+    load = partial(load_project, manifest, tuple(map(str, resolve_targets(targets))), compiler)
+    if watch:
+        _watch(manifest, load, output, depfile, settings, explain=explain, as_json=as_json)
         return
-    click.echo(
+    with show_progress() as progress:
+        result = build_package(load(), output, depfile, settings, progress)
+    if explain:
+        _explain(result)
+    if as_json:
+        echo_json(_fields(result))
+    else:
+        click.echo(_summary(result, started))
+
+
+def _watch(
+    manifest: Path,
+    load: Callable[[], Project],
+    output: str | None,
+    depfile: str | None,
+    settings: Settings,
+    *,
+    explain: bool,
+    as_json: bool,
+) -> None:
+    import signal
+
+    from cudaaot.builder.watch import Watch
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), closing(Watch(manifest, load, output, depfile, settings).rebuilds()) as rebuilds:
+        for number, rebuild in enumerate(rebuilds):
+            try:
+                with show_progress() as progress:
+                    result = rebuild.run(progress)
+                line = json.dumps({**_fields(result), "error": None}) if as_json else _summary(result, rebuild.started)
+            except BrokenPipeError:
+                raise
+            except (Error, OSError) as error:
+                echo_error(error)
+                if as_json:
+                    click.echo(json.dumps({"package": None, "error": error_text(error)}))
+            else:
+                if explain:
+                    _explain(result)
+                click.echo(line)
+            if number == 0:
+                click.echo("watching for changes; Ctrl-C ends it", err=True)
+
+
+def _explain(result: BuildResult) -> None:
+    for line in [f"{job}: {reason}" for job, reason in result.reasons.items()] or ["no job ran"]:
+        click.echo(printable(line), err=True)
+
+
+def _fields(result: BuildResult) -> dict[str, object]:
+    return {**vars(result), "package": str(result.package)}
+
+
+def _summary(result: BuildResult, started: float) -> str:
+    return (
         f"{printable(str(result.package))}: {counted(result.compiled + result.cached, 'image')} "
         f"({result.compiled:,} compiled, {result.cached:,} cached), "
         f"{human_size(result.package.stat().st_size)}, in {time.monotonic() - started:.1f} s"

@@ -11,6 +11,14 @@ def echo_json(result: object) -> None:
     click.echo(json.dumps(result, indent=2))
 
 
+def error_text(error: Exception) -> str:
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+
+
+def echo_error(error: Exception) -> None:
+    click.echo(f"error: {printable(error_text(error), lines=True)}", err=True)
+
+
 def printable(text: str, *, lines: bool = False) -> str:
     """Spell out control characters, so that text from a file cannot drive the terminal."""
     if text.isprintable():

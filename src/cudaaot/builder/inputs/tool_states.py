@@ -20,13 +20,16 @@ class ToolStates:
             if "/" not in name:
                 self._states[name] = self.tools.optional_identity(name)
             else:
-                paths = (
-                    os.path.join(place.path, name.removeprefix(f"{place.name}/"))
-                    for place in self.tools.system
-                    if name.startswith(f"{place.name}/")
-                )
-                self._states[name] = self._scanner.digest(next(paths, name))
+                self._states[name] = self._scanner.digest(self.path_of(name))
         return self._states[name]
+
+    def path_of(self, header: str) -> str:
+        paths = (
+            os.path.join(place.path, header.removeprefix(f"{place.name}/"))
+            for place in self.tools.system
+            if header.startswith(f"{place.name}/")
+        )
+        return next(paths, header)
 
     def differing(self, states: Iterable[tuple[str, str | None]]) -> str | None:
         """The first name whose state differs on this machine."""
