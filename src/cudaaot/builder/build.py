@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -106,9 +107,10 @@ def build_plan(
 def _write(
     plan: Plan, package: Path, progress: Progress, workers: "Workers | None"
 ) -> tuple[BuildResult, Receipt | None]:
-    from .pipeline import run_plan  # a build with nothing to do never imports it
+    with nullcontext(workers) if workers else _started_workers(plan) as running:
+        from .pipeline import run_plan  # a build with nothing to do never imports it
 
-    built = run_plan(plan, progress, workers)
+        built = run_plan(plan, progress, running)
     with _writing(), replacing(package) as file:
         built.write(file)
         sha256 = sha256_of(file)
@@ -117,6 +119,22 @@ def _write(
     cached = len(built.images) - built.compiled
     result = BuildResult(package, built.compiled, cached, plan.project.skipped, tuple(built.messages), built.reasons)
     return result, built.receipt
+
+
+@contextmanager
+def _started_workers(plan: Plan) -> Iterator["Workers"]:
+    """Start a process for each image that no cache has, to load its code while this one loads the rest of its own."""
+    from .runners.workers import Workers
+
+    settings, tools = plan.settings, plan.tools
+    with closing(Workers(settings)) as workers:
+        if not (settings.remote_cache or settings.scheduler) and tools.has_linked_assembler():
+            keys = (task.job.key(tools.identity) for task in plan.tasks)
+            missing = list(islice((key for key in keys if not (settings.cache and plan.cache.has(key))), workers.size))
+            if missing and tools.ready():
+                workers.start_build(tools)
+                workers.start(len(missing))
+        yield workers
 
 
 def kernel_names(project: Project) -> list[str] | None:

@@ -19,7 +19,9 @@ from .inputs.tool_states import ToolStates
 from .job import NEVER, States, digest_of
 from .manifest.project import Project
 from .plan import Plan, planned
-from .runners.workers import Workers
+from .runners.pool import WorkerPool
+from .runners.runner import AssemblerUnavailable, families
+from .runners.workers import MAX_LASTING_HEADERS, Workers
 from .settings import Progress, Settings
 
 
@@ -42,6 +44,8 @@ class Watch:
         self._manifest, self._load, self._output, self._depfile = os.path.abspath(manifest), load, output, depfile
         self._settings = settings._replace(prune=False)
         self._workers = Workers(settings, lasting=True)
+        self._is_first = True
+        self._warming: WorkerPool | None = None
         self._built: str | None = None  # the digest of the last build's plan, or why there was none
         self._digests: dict[str, str | None] = {}  # of the files that it read or missed, by path
         self._relies_on: States = {}
@@ -61,6 +65,7 @@ class Watch:
     def _look(self, was_saved: bool, stop_events: Callable[[], None]) -> Generator[Rebuild, None, bool]:
         """Yield a build if one is due, and return whether one was."""
         started = time.monotonic()
+        self._go_on_warming()
         with ExitStack() as cleanup:
             try:
                 plan = cleanup.enter_context(planned(self._load(), self._settings))
@@ -81,9 +86,31 @@ class Watch:
             return is_due
 
     def _build(self, plan: Plan, progress: Progress) -> BuildResult:
-        self._relies_on = {}
+        if self._warming:
+            self._warming.close()
+        self._warming, self._relies_on = None, {}
         result, self._relies_on = build_plan(plan, self._output, self._depfile, progress, self._workers)
+        if self._is_first and not result.compiled and not self._settings.scheduler:
+            self._start_warming(plan)
+        self._is_first = False
         return result
+
+    def _start_warming(self, plan: Plan) -> None:
+        """Precompile the headers of the source that was saved last, by compiling it again for nothing."""
+        with suppress(Error, OSError, AssemblerUnavailable):
+            saved = {source: os.stat(source.path).st_mtime for unit in plan.units for source in unit.sources}
+            latest = max(saved, key=saved.__getitem__)
+            jobs = {str(at): job for at, (unit, job) in enumerate(plan.tasks) if latest in unit.sources}
+            keys = [keys[0] for family, keys in families(jobs, plan.scanner.content).items() if family not in jobs]
+            if jobs := {key: jobs[key] for key in keys[:MAX_LASTING_HEADERS]}:
+                self._warming = WorkerPool(plan.tools, self._settings, plan.scanner.content, self._workers)
+                self._warming.prepare(jobs)
+                self._warming.add(jobs)
+
+    def _go_on_warming(self) -> None:
+        if self._warming:
+            with suppress(Error, OSError):
+                self._warming.collect(0)
 
     def _remember(self, plan: Plan) -> None:
         """Note the files that only running the jobs has shown to be inputs, such as the host's headers."""

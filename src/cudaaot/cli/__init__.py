@@ -1,5 +1,7 @@
 """The command line. Only this folder prints or exits."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -13,6 +15,7 @@ from .output import echo_error, printable
 
 # Each is the function `command` in the module of that name.
 _COMMANDS = ("init", "build", "inspect", "verify", "diff", "export", "doctor", "cache")
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class _Commands(click.Group):
@@ -28,6 +31,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Python's collector would take a tenth of a short command, in going through the modules and again at the exit.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

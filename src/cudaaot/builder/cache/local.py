@@ -53,6 +53,9 @@ class Cache:
     def tool(self, key: str) -> Path:
         return self.folder / "tools" / f"{key}.so"
 
+    def has(self, key: str) -> bool:
+        return os.path.exists(self._entry(key))
+
     def get(self, key: str) -> bytes | None:
         try:
             with open(self._entry(key), "rb") as file:

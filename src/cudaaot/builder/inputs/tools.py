@@ -45,6 +45,10 @@ class Tools(NamedTuple):
             nvptxcompiler=None, identity={**self.identity, "assembler": _named(self.toolkit, "ptxas", ptxas)}
         )
 
+    def has_linked_assembler(self) -> bool:
+        """Whether `ready` is quick."""
+        return self.nvptxcompiler is None or self.nvptxcompiler.exists()
+
     def ready(self) -> bool:
         """Whether the assembler can be run."""
         return self.nvptxcompiler is None or self.open_assembler() is not None
@@ -75,10 +79,11 @@ def revision() -> str:
     """
     digest = hashlib.sha256()
     for folder, folders, names in os.walk(_HOME):
-        folders[:] = sorted(name for name in folders if folder != _HOME or name not in _NOT_IN_REVISION)
+        folders[:] = sorted(set(folders) - {"__pycache__", *(_NOT_IN_REVISION if folder == _HOME else ())})
         for name in sorted(names):
             if name.endswith((".py", ".txt")):
-                digest.update(Path(folder, name).read_bytes())
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()[:16]
 
 

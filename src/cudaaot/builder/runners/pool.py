@@ -41,6 +41,7 @@ class WorkerPool:
 
     def add(self, jobs: Jobs) -> None:
         self._waiting.update(jobs)
+        self._all.start(len(self._waiting) + len(self._running))
         for family, keys in families(jobs, self._contents).items():
             self._queues.setdefault(family, deque()).extend(keys)
             if isinstance(family, Family):
@@ -122,8 +123,8 @@ class WorkerPool:
         key = self._queues[family].popleft()
         if not self._queues[family]:
             del self._queues[family]
-        self._running[worker] = _Running(key, time.monotonic(), timing)
         worker.process.send(self._waiting.pop(key), self._contents, timing is not None)
+        self._running[worker] = _Running(key, time.monotonic(), timing)
         if timing and isinstance(family, Family):
             worker.headers[family] = timing
             if len(worker.headers) > self._all.capacity:

@@ -20,13 +20,16 @@ from .runner import ReadContent
 # Not multiprocessing: that would import the user's main script again, or fork a process that uses a GPU.
 # cudaaot is loaded from where the parent has it, whatever other copy the path would find.
 _START = """
-import sys
+import gc, sys
+gc.disable()  # importing leaves no garbage
 scratch, parent_pipe, home, *sys.path[:] = sys.argv[1:]
 from importlib import machinery, util
 spec = machinery.PathFinder.find_spec("cudaaot", [home])
 sys.modules["cudaaot"] = util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["cudaaot"])
 from cudaaot.builder.worker.main import serve
+gc.freeze()
+gc.enable()
 serve(scratch, int(parent_pipe))
 """
 _MAX_RESIDENT_BYTES = 3 << 29  # a worker that grew past this is replaced, since compilers do not give memory back
@@ -54,13 +57,17 @@ class WorkerProcess:
         if self._process and self._process.poll() is not None:  # it died while idle, which is no job's fault
             self.close()
 
+    def start(self) -> None:
+        """Let the process load its code before its first job. Sending a large job waits for that."""
+        if self._process is None:
+            self._start()
+
     def run(self, job: Job, contents: ReadContent, precompile: bool = False) -> Outcome:
         self.send(job, contents, precompile)
         return self.receive()
 
     def send(self, job: Job, contents: ReadContent, precompile: bool) -> None:
-        if self._process is None:
-            self._start()
+        self.start()
         self._job, self.deadline, self.exit_status = job, time.monotonic() + self._timeout, None
         files = (*job.tree.files, *job.libraries)
         data = {digest: None if digest in self._sent else contents(digest) for _, digest in files}
@@ -88,12 +95,17 @@ class WorkerProcess:
             self.close()
         return outcome
 
+    def kill(self) -> None:
+        """The first half of `close`, which does not wait."""
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
     def close(self) -> None:
+        self.kill()
         process, self._process = self._process, None
         if process is None:
             return
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
         with suppress(BrokenPipeError), process:  # closes its pipes and waits
             os.close(self._parent_pipe)
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -38,19 +38,26 @@ class Workers:
 
     def __init__(self, settings: Settings, *, lasting: bool = False) -> None:
         self.lasting = lasting  # whether later builds will use them
-        self._size, self._timeout = settings.jobs or default_jobs(), settings.timeout
-        self.capacity = max(2, MAX_LASTING_HEADERS // self._size) if lasting else 1  # precompiled headers in each
+        self.size, self._timeout = settings.jobs or default_jobs(), settings.timeout
+        self.capacity = max(2, MAX_LASTING_HEADERS // self.size) if lasting else 1  # precompiled headers in each
         self._tools: Tools | None = None
         self._workers: list[Worker] = []
 
     def start_build(self, tools: Tools) -> list[Worker]:
         if tools != self._tools:
             self.close()
-            self._tools, self._workers = tools, [Worker(WorkerProcess(tools, self._timeout)) for _ in range(self._size)]
+            self._tools, self._workers = tools, [Worker(WorkerProcess(tools, self._timeout)) for _ in range(self.size)]
         for worker in self._workers:
             worker.process.start_build(self.capacity)
         return self._workers
 
+    def start(self, count: int) -> None:
+        """Have at least this many processes, as far as the limit allows."""
+        for worker in sorted(self._workers, key=lambda worker: worker.process.pid is None)[:count]:
+            worker.process.start()
+
     def close(self) -> None:
+        for worker in self._workers:
+            worker.process.kill()
         for worker in self._workers:
             worker.process.close()
