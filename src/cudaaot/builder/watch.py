@@ -4,6 +4,7 @@ The file system's events only say when to look. Each look plans the build afresh
 one built. So whatever changes a build is noticed, also if it came during the last, and nothing else starts one.
 """
 
+import gc
 import os
 import time
 from collections.abc import Callable, Generator, Iterable
@@ -59,13 +60,13 @@ class Watch:
                 with closing(when_to_look(watched, at_once=self._built is None)) as moments:
                     for was_saved in moments:
                         has_built = yield from self._look(was_saved, moments.close)
+                        gc.collect()  # a plan holds the sources' text, in cycles
                         if has_built or self._watched != watched:
                             break
 
     def _look(self, was_saved: bool, stop_events: Callable[[], None]) -> Generator[Rebuild, None, bool]:
         """Yield a build if one is due, and return whether one was."""
         started = time.monotonic()
-        self._go_on_warming()
         with ExitStack() as cleanup:
             try:
                 plan = cleanup.enter_context(planned(self._load(), self._settings))
@@ -81,13 +82,16 @@ class Watch:
                 self._built = digest
                 yield Rebuild(started, partial(self._build, plan))
                 self._remember(plan)
+            elif self._warming:
+                with suppress(Error, OSError):
+                    self._warming.collect(0)  # which starts its next jobs
             files = [str(plan.project.manifest), *self._digests, *plan.scanner.read, *plan.scanner.missed]
             self._watched = Watched.of(files, plan.project.searched)
             return is_due
 
     def _build(self, plan: Plan, progress: Progress) -> BuildResult:
         if self._warming:
-            self._warming.close()
+            self._warming.cancel()
         self._warming, self._relies_on = None, {}
         result, self._relies_on = build_plan(plan, self._output, self._depfile, progress, self._workers)
         if self._is_first and not result.compiled and not self._settings.scheduler:
@@ -106,11 +110,6 @@ class Watch:
                 self._warming = WorkerPool(plan.tools, self._settings, plan.scanner.content, self._workers)
                 self._warming.prepare(jobs)
                 self._warming.add(jobs)
-
-    def _go_on_warming(self) -> None:
-        if self._warming:
-            with suppress(Error, OSError):
-                self._warming.collect(0)
 
     def _remember(self, plan: Plan) -> None:
         """Note the files that only running the jobs has shown to be inputs, such as the host's headers."""

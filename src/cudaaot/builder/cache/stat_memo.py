@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from .local import Cache
@@ -13,12 +14,22 @@ _MIN_AGE_NS = 2_000_000_000
 _MAX_ENTRIES = 50_000
 
 
+@lru_cache(maxsize=1)
+def _in_memory(name: str) -> dict[str, list[Any]]:
+    """The entries for this process's builds without a cache, such as those of `--watch --no-cache`."""
+    return {}
+
+
 class StatMemo:
     """Entries are checked by inode and ctime, which every edit changes."""
 
     def __init__(self, cache: Cache | None = None, name: object = None) -> None:
         self._cache, self._name, self._changed = cache, name, False
-        self._entries: dict[str, list[Any]] = json.loads((cache and cache.read_record(name)) or "{}")
+        self._entries: dict[str, list[Any]] = {}
+        if cache:
+            self._entries = json.loads(cache.read_record(name) or "{}")
+        elif name:
+            self._entries = _in_memory(json.dumps(name))
 
     def recall(self, kind: str, path: str, status: os.stat_result, compute: Callable[[], Any]) -> Any:
         state = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -66,6 +66,12 @@ class WorkerPool:
         self._start_idle_workers()
         return outcomes
 
+    def cancel(self) -> None:
+        """As `close`, but lent workers whose jobs have ended by now are spared."""
+        self._queues.clear()
+        self.collect(0)
+        self.close()
+
     def close(self) -> None:
         for worker in self._running:
             worker.process.close()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from ..inputs.host_code import host_code
 from ..inputs.pch_family import Family, leading_headers, may_precompile
 from ..job import Job, Outcome
 
@@ -39,8 +40,9 @@ def families(jobs: Jobs, contents: ReadContent) -> dict[Family | str, list[str]]
     for key in sorted(jobs, key=lambda key: -_cost(jobs[key])):
         job, headers = jobs[key], []
         if may_precompile(job):
-            if (source := (job.tree.digest, job.sources)) not in leading:
-                leading[source] = leading_headers(_source_text(job, contents), job.tree)[0]
+            if (source := (job.tree.digest, job.sources, job.compiler)) not in leading:
+                text = _source_text(job, contents)
+                leading[source] = [] if host_code(job, text) else leading_headers(text, job.tree)[0]
             headers = leading[source]
         found.setdefault(Family.of(job, headers) if headers else key, []).append(key)
     return found
