@@ -16,6 +16,8 @@ from cudaaot.toolchain.discovery import find_program, find_toolkit
 TOOLKIT = find_toolkit()
 FILL = "__global__ void fill(int* x) { x[threadIdx.x] = 1; }\n"
 ANSWER = FILL + "__device__ int answer = N;\n"
+# The preprocessor works on this for hours.
+ENDLESS = "#define A0 0+\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in range(50)) + "#if A50 0\n#endif\n"
 
 needs_nvcc = pytest.mark.skipif("nvcc" not in TOOLKIT.parts, reason="this toolkit has no nvcc")
 

@@ -49,6 +49,14 @@ def wait_until(condition, what, seconds=120):
     return result
 
 
+def workers(parent):
+    children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
+    if children.exists():
+        return [int(pid) for pid in children.read_text().split()]
+    states = (stat.read_text().rpartition(")") for stat in Path("/proc").glob("[0-9]*/stat") if stat.exists())
+    return [int(head.split()[0]) for head, _, tail in states if int(tail.split()[1]) == parent.pid]
+
+
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -12,9 +12,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from building import ANSWER, FILL, constants, needs_nvcc
+from building import ANSWER, ENDLESS, FILL, constants, needs_nvcc
 from projects import manifest, run_cli, write_project
-from services import wait_until
+from services import wait_until, workers
 from toolkits import precompiled, private_toolkit
 
 import cudaaot
@@ -24,8 +24,6 @@ pytestmark = pytest.mark.slow
 
 # A shell's background job inherits an ignored SIGINT.
 MAIN = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import cudaaot.__main__"
-# The preprocessor works on this for hours.
-ENDLESS = "#define A0 0+\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in range(50)) + "#if A50 0\n#endif\n"
 
 
 def source(value, head=""):
@@ -72,13 +70,7 @@ class Watcher:
             return True
 
     def workers(self):
-        lines = (path.read_text() for path in Path(f"/proc/{self.process.pid}/task").glob("*/children"))
-        return {int(pid) for line in lines for pid in line.split()} or {
-            int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cwd") if self._is_in_scratch(path)
-        }
-
-    def _is_in_scratch(self, link):
-        return os.path.realpath(link).startswith(f"{self.scratch}/") if os.access(link, os.R_OK) else False
+        return set(workers(self.process))
 
     def is_compiling(self, text):
         try:
@@ -108,7 +100,7 @@ def watch(tmp_path):
 def test_each_save_gives_the_package_of_a_cold_build_by_the_same_workers(watch, tmp_path):
     watcher = watch({"k.cu": source(1, '#include "n.h"\n'), "n.h": ""}, "--no-cache", "-j1")
     assert watcher.answer() == 1
-    workers = watcher.workers()
+    pids = watcher.workers()
     assert watcher.answer({"k.cu": source("M", '#include "n.h"\nenum { M = 2 };\n')}) == 2
     assert watcher.answer({"n.h": "namespace { struct Unused {}; }"}) == 2
     with open(watcher.folder / "k.cu", "a") as file:  # in place
@@ -116,7 +108,7 @@ def test_each_save_gives_the_package_of_a_cold_build_by_the_same_workers(watch, 
     assert watcher.build()["compiled"] == 1
     cold = cudaaot.build(watcher.folder, output=tmp_path / "cold.cudaaot", cache=False)
     assert (watcher.folder / "build/demo.cudaaot").read_bytes() == cold.package.read_bytes()
-    assert len(workers) == 1 and watcher.workers() == workers
+    assert len(pids) == 1 and watcher.workers() == pids
 
 
 def test_errors_are_shown_and_leave_the_last_package(watch):
@@ -235,10 +227,10 @@ def test_a_signal_ends_it_and_leaves_nothing(watch, how, is_building):
     if is_building:
         watcher.save({"k.cu": source(1, ENDLESS)})
         wait_until(lambda: watcher.is_compiling("A50"), "the job to start")
-    workers = watcher.workers()
+    pids = watcher.workers()
     watcher.process.send_signal(how)
     assert watcher.process.wait(60) == 0
-    assert workers and not any(os.path.exists(f"/proc/{pid}") for pid in workers)
+    assert pids and not any(os.path.exists(f"/proc/{pid}") for pid in pids)
     assert not list(watcher.scratch.iterdir())
 
 
@@ -250,13 +242,13 @@ def test_memory_does_not_grow_with_the_edits(watch):
             >> 20
         )
 
-    padding = "// " + "x" * 2_000_000 + "\n"
-    watcher, sizes = watch({"k.cu": source(0, padding)}, "-j1"), []
+    head = '#if 0\n#include "large.fatbin"\n#endif\n'
+    watcher, sizes = watch({"k.cu": source(1, head)}, "-j1"), []
     watcher.build()
-    for number in range(1, 25):
-        assert watcher.answer({"k.cu": source(number, padding)}) == number
+    for number in range(16):
+        assert watcher.build({"large.fatbin": str(number).ljust(5_000_000)})["compiled"] == 1
         sizes.append(resident_mb())
-    assert min(sizes[-4:]) - max(sizes[6:10]) < 10  # to keep each text once would take 28
+    assert min(sizes[-3:]) - max(sizes[3:6]) < 15  # to keep each file once would take 40
 
 
 def test_without_watchfiles_the_error_says_what_to_install(tmp_path):

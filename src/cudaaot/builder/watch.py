@@ -17,7 +17,7 @@ from .build import BuildResult, PathLike, build_plan
 from .file_events import Watched, when_to_look
 from .inputs.scanner import Scanner
 from .inputs.tool_states import ToolStates
-from .job import NEVER, States, digest_of
+from .job import States, digest_of
 from .manifest.project import Project
 from .plan import Plan, planned
 from .runners.pool import WorkerPool
@@ -49,7 +49,9 @@ class Watch:
         self._warming: WorkerPool | None = None
         self._built: str | None = None  # the digest of the last build's plan, or why there was none
         self._digests: dict[str, str | None] = {}  # of the files that it read or missed, by path
-        self._relies_on: States = {}
+        self._relies_on: States | None = None  # None if it failed
+        self._used: list[str] = []  # the files among those
+        self._changed: dict[str, str | None] = {}
         self._watched = Watched.of([self._manifest], [self._manifest])
 
     def rebuilds(self) -> Generator[Rebuild, None, None]:
@@ -92,7 +94,7 @@ class Watch:
     def _build(self, plan: Plan, progress: Progress) -> BuildResult:
         if self._warming:
             self._warming.cancel()
-        self._warming, self._relies_on = None, {}
+        self._warming = self._relies_on = None
         result, self._relies_on = build_plan(plan, self._output, self._depfile, progress, self._workers)
         if self._is_first and not result.compiled and not self._settings.scheduler:
             self._start_warming(plan)
@@ -114,12 +116,16 @@ class Watch:
     def _remember(self, plan: Plan) -> None:
         """Note the files that only running the jobs has shown to be inputs, such as the host's headers."""
         states, scanner = ToolStates(plan.tools, plan.scanner), plan.scanner
-        # A failed job does not say what it read, so those of earlier builds stay.
-        earlier = [] if self._relies_on else [path for path, digest in self._digests.items() if digest]
-        self._digests = _digests(scanner, [*earlier, *scanner.read, *scanner.missed])
-        for name, digest in self._relies_on.items():
-            if "/" in name and not (digest == NEVER and _is_in_the_future(states.path_of(name))):
-                self._digests[states.path_of(name)] = digest
+        if self._relies_on is None:  # a failed job does not say what it read, so those of earlier builds stay
+            used = {path: self._digests.get(path) for path in self._used}
+        else:
+            used = {states.path_of(name): digest for name, digest in self._relies_on.items() if "/" in name}
+        self._used, self._digests = list(used), _digests(scanner, [*used, *scanner.read, *scanner.missed])
+        # Those that changed during the compile get one more, and no third for the same text.
+        changed = {path: now for path, now in self._digests.items() if used.get(path, now) != now}
+        if changed and changed != self._changed and self._relies_on:
+            self._built = ""
+        self._changed = changed
         if self._settings.cache:
             with suppress(OSError):
                 plan.cache.prune(self._settings.cache_size, keep_tools=True)
@@ -142,8 +148,3 @@ def _digests(scanner: Scanner, paths: Iterable[str]) -> dict[str, str | None]:
         with suppress(BuildError):  # such as a library over the limit, which the plan's digest covers
             found[path] = scanner.digest(path)
     return found
-
-
-def _is_in_the_future(path: str) -> bool:
-    """Such a header seems to change during every compile."""
-    return os.path.exists(path) and os.stat(path).st_ctime > time.time()

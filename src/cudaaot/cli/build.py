@@ -100,11 +100,9 @@ def _watch(
     explain: bool,
     as_json: bool,
 ) -> None:
-    import signal
-
     from cudaaot.builder.watch import Watch
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _stop_at_a_signal()
     with suppress(KeyboardInterrupt), closing(Watch(manifest, load, output, depfile, settings).rebuilds()) as rebuilds:
         for number, rebuild in enumerate(rebuilds):
             try:
@@ -123,6 +121,19 @@ def _watch(
                 click.echo(line)
             if number == 0:
                 click.echo("watching for changes; Ctrl-C ends it", err=True)
+
+
+def _stop_at_a_signal() -> None:
+    """Make SIGTERM act as Ctrl-C does. A second signal, which `timeout` sends, must not cut the cleaning up short."""
+    import signal
+
+    def stop(number: int, frame: object) -> None:
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, lambda number, frame: None)
+        raise KeyboardInterrupt
+
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, stop)
 
 
 def _explain(result: BuildResult) -> None:

@@ -5,23 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from building import FILL, build
+from building import ENDLESS, FILL, build
 from projects import manifest, write_project
-from services import wait_until
+from services import wait_until, workers
 
 import cudaaot
 from cudaaot.builder.runners.cores import default_jobs
-
-# The preprocessor works on this for hours.
-ENDLESS = "#define A0 0+\n" + "".join(f"#define A{n + 1} A{n} A{n}\n" for n in range(50)) + "#if A50 0\n#endif\n"
-
-
-def workers(parent):
-    children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
-    if children.exists():
-        return [int(pid) for pid in children.read_text().split()]
-    states = (stat.read_text().rpartition(")") for stat in Path("/proc").glob("[0-9]*/stat") if stat.exists())
-    return [int(head.split()[0]) for head, _, tail in states if int(tail.split()[1]) == parent.pid]
 
 
 def is_running(pid):

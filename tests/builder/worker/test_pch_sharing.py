@@ -29,10 +29,10 @@ class Builds:
         self.settings = resolve_settings(jobs=1, cache=False)
         self.workers = Workers(self.settings, lasting=True)
 
-    def __call__(self, files=(), progress=None):
+    def __call__(self, files=()):
         write_project(self.folder, dict(files))
         with planned(load_project(self.folder, None, None), self.settings) as plan:
-            return build_plan(plan, None, None, progress or Progress(), self.workers)[0]
+            return build_plan(plan, None, None, Progress(), self.workers)[0]
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_an_edit_of_the_source_reuses_it(warm, include):
         ({"lib/optional.h": "#undef VALUE\n#define VALUE 2\n"}, {}),
         ({}, {"own/lib/value.h": "#define VALUE 2\n"}),
         ({}, {"own/lib/optional.h": "#undef VALUE\n#define VALUE 2\n"}),
-        ({}, {"cudaaot.toml": manifest('sources = "k.cu"\ninclude = "own"\ndefines = { TWICE = true }')}),
+        ({}, {"cudaaot.toml": manifest('sources = "k.cu"\ninclude = "own"\ndefines = { GIVEN = 2 }')}),
     ],
     ids=["edited", "shadowed", "probed", "shadowed-by-the-project", "probed-in-the-project", "define"],
 )
@@ -124,20 +124,17 @@ def test_it_is_not_reused_when_the_includes_would_read_other_text(warm, include,
     optional = """
         #if __has_include(<lib/optional.h>)
         #include <lib/optional.h>
-        #elif defined(TWICE)
+        #elif defined(GIVEN)
         #undef VALUE
-        #define VALUE 2
+        #define VALUE GIVEN
         #endif
     """
     write_project(include, {"lib/part0.h": optional})
     assert answer(warm({"k.cu": USER})) == 1
     write_project(include, in_toolkit)
     assert answer(warm(in_project)) == 2
-    for name, text in in_toolkit.items():
-        (include / name).write_text(text.replace("2", "3"))
-    assert answer(warm({name: text.replace("2", "3") for name, text in in_project.items()})) == 3 - (
-        "cudaaot.toml" in in_project
-    )
+    write_project(include, {name: text.replace("2", "3") for name, text in in_toolkit.items()})
+    assert answer(warm({name: text.replace("2", "3") for name, text in in_project.items()})) == 3
 
 
 def test_a_deleted_header_is_not_kept_in_it(warm, include):
@@ -183,3 +180,32 @@ def test_a_worker_keeps_only_so_many(warm, include):
         write_project(include, {f"lib/more{number}.h": ""})
         assert answer(warm({"k.cu": source})) == 1
     assert len(precompiled(warm.scratch)) == warm.workers.capacity  # each build has made two
+
+
+@pytest.mark.parametrize(("jobs", "expected"), [(1, True), (4, False)])
+def test_a_single_build_precompiles_only_where_a_worker_gets_enough_jobs(
+    tmp_path, include, monkeypatch, jobs, expected
+):
+    send, asked = WorkerProcess.send, []
+
+    def recording(worker, job, contents, precompile):
+        asked.append(precompile)
+        send(worker, job, contents, precompile)
+
+    monkeypatch.setattr(WorkerProcess, "send", recording)
+    sources = {f"k{n}.cu": USER.replace("fill", f"fill{n}") for n in range(3)}
+    project = write_project(tmp_path / "project", {"cudaaot.toml": manifest('sources = "*.cu"'), **sources})
+    assert cudaaot.build(project, cache=False, jobs=jobs).compiled == 3
+    assert set(asked) == {expected}
+
+
+def test_an_edit_goes_to_the_worker_that_has_its_header(warm, include):
+    warm.settings = resolve_settings(jobs=3)
+    with closing(Workers(warm.settings, lasting=True)) as warm.workers:
+        other = "#include <lib/part1.h>\n" + USER.replace("fill", "other")
+        files = {"cudaaot.toml": manifest('sources = "*.cu"'), "k.cu": USER, "other.cu": other}
+        warm(files)
+        made = precompiled(warm.scratch)
+        for name in ("k.cu", "other.cu"):
+            assert warm({name: files[name].replace("= 1;", "= 7302;")}).compiled == 1
+        assert made and precompiled(warm.scratch) == made

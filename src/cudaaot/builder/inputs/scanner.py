@@ -34,6 +34,7 @@ class Scanner:
 
     def __init__(self, memo: StatMemo, system: Sequence[Place], root: str = ".") -> None:
         self._real = cache(os.path.realpath)
+        self._subfolder = cache(self._find_subfolder)
         self._look_up = cache(self._search)
         self._directives = cache(self._directives_of)
         self._scan_of = cache(self._recalled_scan)
@@ -157,10 +158,13 @@ class Scanner:
         if "\0" in name:
             return lookup
         for folder in (Node("/", "/"),) if os.path.isabs(name) else folders:
-            path = os.path.join(self._real(os.path.join(folder.path, inside)), last)
+            home, has_home = self._subfolder(folder.path, inside)
+            if not (has_home or folder.is_own):
+                continue
+            path = os.path.join(home, last)
             in_place = folder.in_place and os.path.normpath(os.path.join(folder.in_place, name))
             file = Node(path, path if in_place and folder.is_own else in_place)
-            exists = os.path.isdir(os.path.join(folder.path, inside)) and self._scan_of(file) is not None
+            exists = has_home and self._scan_of(file) is not None
             # A path through ".." that leads to no file must lead to none in the copy either.
             if folder.is_own and (exists or ".." in inside.split("/")):
                 (lookup.steps_in_place if in_place else lookup.steps).extend(self._steps(folder.path, inside))
@@ -171,6 +175,11 @@ class Scanner:
             elif folder.is_own:
                 self.missed.add(path)
         return lookup
+
+    def _find_subfolder(self, folder: str, inside: str) -> tuple[str, bool]:
+        """Its real path, and whether it exists."""
+        path = os.path.join(folder, inside)
+        return self._real(path), os.path.isdir(path)
 
     def _steps(self, start: str, path: str) -> list[Step]:
         """As far as the path leads to folders."""

@@ -106,9 +106,11 @@ class WorkerProcess:
         process, self._process = self._process, None
         if process is None:
             return
-        with suppress(BrokenPipeError), process:  # closes its pipes and waits
-            os.close(self._parent_pipe)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        try:
+            with suppress(BrokenPipeError), process:  # closes its pipes and waits
+                os.close(self._parent_pipe)
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _start(self) -> None:
         self._sent, self._is_new_build = set(), True
