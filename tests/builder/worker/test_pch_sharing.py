@@ -202,7 +202,7 @@ def test_a_single_build_precompiles_only_where_a_worker_gets_enough_jobs(
 def test_an_edit_goes_to_the_worker_that_has_its_header(warm, include):
     warm.settings = resolve_settings(jobs=3)
     with closing(Workers(warm.settings, lasting=True)) as warm.workers:
-        other = "#include <lib/part1.h>\n" + USER.replace("fill", "other")
+        other = "#include <lib/value.h>\n" + USER.replace("fill", "other")
         files = {"cudaaot.toml": manifest('sources = "*.cu"'), "k.cu": USER, "other.cu": other}
         warm(files)
         made = precompiled(warm.scratch)
