@@ -86,6 +86,21 @@ def test_sources_share_one_and_no_byte_changes(warm, include, options):
         assert other.package.read_bytes() == result.package.read_bytes()
 
 
+def test_templates_are_instantiated_in_the_order_that_they_are_without_one(warm, include):
+    templates = """
+        template <int N> __device__ __noinline__ int inner(int x) { return x * N; }
+        template <int N> __device__ __noinline__ int outer(int x) { return inner<N>(x) + 1; }
+        template <int N> __device__ int state = N;
+        template <int N> __device__ int next() { return state<N>++; }
+        inline __device__ int in_header(int x) { return outer<2>(x) + next<2>(); }
+    """
+    write_project(include, {"lib/part0.h": templates})
+    source = "#include <lib/all.h>\n__global__ void k(int* x) { *x = state<3>++ + inner<3>(*x) + in_header(*x); }"
+    result = warm({"k.cu": source})
+    assert precompiled(warm.scratch)
+    assert_as_plain(result, warm.folder)
+
+
 def test_sources_with_cub_share_one_and_no_byte_changes(warm):
     source = """#include <cub/warp/warp_reduce.cuh>
         __global__ void sum%d(int* x) {

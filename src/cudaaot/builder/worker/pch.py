@@ -20,7 +20,12 @@ from ..job import Job, Pairs
 from ..sources import OUTSIDE
 from .toolkit_headers import ToolkitHeaders, file_state, toolkit_headers
 
-_QUIET_ABOUT_LINE = "--diag-suppress=20283"  # the warning that nothing after our #line can be precompiled
+_OPTIONS = (
+    "--pch",
+    "--pch-messages=false",
+    "--instantiate-templates-in-pch=false",  # that would change their order in the PTX, and so the cubin's bytes
+    "--diag-suppress=20283",  # the warning that nothing after our #line can be precompiled
+)
 _CLOCK_TICK_NS = 20_000_000  # by which a file's time may lag
 
 
@@ -110,7 +115,7 @@ def arrange(job: Job, text: bytes, scratch: Path) -> tuple[bytes, Pairs, list[st
     late = "".join(f"#define {name} {value}\n" for name, value in job.defines if (name, value) not in early)
     line = text.count(b"\n", 0, end) + 1
     text = b"%s#pragma nv_hdrstop\n%s#line %d\n%s" % (text[:end], late.encode(), line, text[end:])
-    return text, early, ["--pch", f"--pch-dir={folder}", "--pch-messages=false", _QUIET_ABOUT_LINE]
+    return text, early, [*_OPTIONS, f"--pch-dir={folder}"]
 
 
 def _is_shadowed(job: Job, names: set[str]) -> bool:
