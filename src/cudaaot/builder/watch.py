@@ -49,9 +49,9 @@ class Watch:
         self._warming: WorkerPool | None = None
         self._built: str | None = None  # the digest of the last build's plan, or why there was none
         self._digests: dict[str, str | None] = {}  # of the files that it read or missed, by path
-        self._relies_on: States | None = None  # None if it failed
-        self._used: list[str] = []  # the files among those
-        self._changed: dict[str, str | None] = {}
+        self._relies_on: States | None = None  # that build's; None if it failed
+        self._used: list[str] = []  # the paths of the headers that it relies on
+        self._changed: dict[str, str | None] = {}  # those that it found in another state than they had after it
         self._watched = Watched.of([self._manifest], [self._manifest])
 
     def rebuilds(self) -> Generator[Rebuild, None, None]:
@@ -121,7 +121,7 @@ class Watch:
         else:
             used = {states.path_of(name): digest for name, digest in self._relies_on.items() if "/" in name}
         self._used, self._digests = list(used), _digests(scanner, [*used, *scanner.read, *scanner.missed])
-        # Those that changed during the compile get one more, and no third for the same text.
+        # A header that changed during the compile needs another build. One dated in the future always seems to have.
         changed = {path: now for path, now in self._digests.items() if used.get(path, now) != now}
         if changed and changed != self._changed and self._relies_on:
             self._built = ""
