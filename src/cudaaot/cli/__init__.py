@@ -1,5 +1,7 @@
 """The command line. Only this folder prints or exits."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -9,10 +11,11 @@ import click
 
 from cudaaot import __version__
 from cudaaot.errors import Error
-from .output import printable
+from .output import echo_error, printable
 
 # Each is the function `command` in the module of that name.
 _COMMANDS = ("init", "build", "inspect", "verify", "diff", "export", "doctor", "cache")
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class _Commands(click.Group):
@@ -28,18 +31,18 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Python's collector would take a tenth of a short command, in going through the modules and again at the exit.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             # The reader left, as `head` does. Keep the interpreter's last flush quiet too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
-        except Error as error:
-            message = str(error)
-        except OSError as error:
-            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        click.echo(f"error: {printable(message, lines=True)}", err=True)
-        ctx.exit(1)
+        except (Error, OSError) as error:
+            echo_error(error)
+            ctx.exit(1)
 
 
 def _print_cmake_dir(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
