@@ -7,7 +7,9 @@ CPU time is that of all a command's processes.
 
 import argparse
 import compileall
+import itertools
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -20,6 +22,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import click
+from watch_timing import watching
 
 import cudaaot
 from cudaaot.toolchain.discovery import find_toolkit
@@ -168,6 +171,18 @@ def with_host_code(root: Path, files: int, cores: int, rounds: int) -> None:
     cold(f"{title}, structs, 4 targets", written("targets", BY_TARGET, FOUR), FOUR, cores, rounds)
 
 
+def watched(title: str, folder: Path, cores: int, rounds: int) -> None:
+    (source,) = folder.glob("*.cu")
+    text, edits = source.read_text(), itertools.count(1)
+    with watching(folder, "-j", cores, "--cache-dir", folder.parent / "cache") as save:
+
+        def edit() -> Cost:
+            return Cost(save(source, text.replace("INT_MAX", f"INT_MAX - {next(edits)}")), 0)
+
+        mine, nvcc = (cost.wall for cost in medians(3 * rounds, edit, lambda: theirs(folder, cores, [90])))
+    print(f"--watch, {title}\n  wall {mine:.2f} s, nvcc {nvcc:.2f} s: {mine / nvcc:.2f}x its time", flush=True)
+
+
 def unchanged(root: Path, cores: int) -> None:
     folder = project(root / "unchanged", small_files(25), FOUR)
     ours(folder, cores, cold=True)
@@ -189,7 +204,9 @@ def growth(root: Path, cores: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["host", "small", "variants", "cub", "unchanged", "growth"])
+    parser.add_argument(
+        "parts", nargs="*", default=["host", "small", "variants", "cub", "watch", "unchanged", "growth"]
+    )
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -212,6 +229,10 @@ def main() -> None:
             cold("16 cooperative-groups variants x 2 targets", folder, [80, 90], cores, rounds, variants)
         if "cub" in arguments.parts:
             cold("one CUB file x 4 targets", project(root / "cub", {"k.cu": SORT}, FOUR), FOUR, cores, rounds)
+        if "watch" in arguments.parts:
+            watched("a CUB file", project(root / "watch", {"k.cu": SORT}, [90]), cores, rounds)
+            whole = re.sub(r"(#include .*\n)+", "#include <cub/cub.cuh>\n", SORT)
+            watched("the same with <cub/cub.cuh>", project(root / "whole", {"k.cu": whole}, [90]), cores, rounds)
         if "unchanged" in arguments.parts:
             unchanged(root, cores)
         if "growth" in arguments.parts:

@@ -64,6 +64,12 @@ def test_the_debug_macro_is_as_the_image_has_it(tmp_path, compiler, options, dty
     assert first_dtypes(build(tmp_path, source, f'sources = "k.cu"\noptions = {options}', compiler=compiler)) == [dtype]
 
 
+def test_a_source_in_a_linked_folder_has_its_types(tmp_path):
+    write_project(tmp_path, {"real/k.cu": "typedef float A;\n" + IN_A_FIELD.replace("{}", "{ p.a = 1; }")})
+    (tmp_path / "link").symlink_to("real")
+    assert first_dtypes(build(tmp_path, None, 'sources = "link/k.cu"')) == ["float32"]
+
+
 def test_a_macro_from_a_header_in_a_kernels_body_counts(tmp_path):
     source = '__global__ void z() {\n#include "body.h"\n}\n' + CHOICE.format("defined(WIDE)") + IN_A_FIELD
     (image,) = images(build(tmp_path, source, files={"body.h": "#define WIDE"}))

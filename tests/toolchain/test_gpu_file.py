@@ -1,9 +1,13 @@
 """The types that nvcc's compile of an image gives are those of debug information, or it gives none."""
 
+import re
+from pathlib import Path
+
 import pytest
 from building import TOOLKIT, build, from_whole_sources, images, kernels, needs_nvcc, signature_jobs
 
 from cudaaot.builder.runners.process import WorkerProcess
+from cudaaot.toolchain.gpu_file import RESOLVED_TYPEDEFS
 
 pytestmark = [needs_nvcc, pytest.mark.slow, pytest.mark.skipif(TOOLKIT.release < (13, 0), reason="needs CUDA 13")]
 
@@ -69,6 +73,7 @@ OTHERS = {
     "alias-template": "template <class T> using Ptr = T*;\n__global__ void k(Ptr<real> x, Of<real>::type y) {}",
     "aligned": "typedef float __align__(16) Wide;\n__global__ void k(char c, Wide* x) {}",
     "decltype": "__global__ void k(decltype(real()) x, decltype(nullptr)* y) {}",
+    "texture": "__global__ void k(cudaTextureObject_t x, const cudaSurfaceObject_t* y) {}",
     "variable": "__device__ real total;\n__global__ void k(real x) { total = x; }",
 }
 
@@ -92,6 +97,12 @@ def test_plain_parameters_need_no_signature_job(tmp_path):
 @pytest.mark.parametrize("name", OTHERS)
 def test_any_other_parameter_is_as_debug_information_has_it(tmp_path, name):
     both_ways(tmp_path, PRELUDE + OTHERS[name], [90])
+
+
+def test_every_typedef_that_the_front_end_resolves_is_listed():
+    texts = (header.read_text(errors="replace") for header in Path(TOOLKIT.include["cudart"]).glob("*.h"))
+    builtin = re.compile(r"typedef\s+__device_builtin__\s+(?!struct|union|enum)[\w\s]+?(\w+);")
+    assert {name for text in texts for name in builtin.findall(text)} == set(RESOLVED_TYPEDEFS)
 
 
 def test_the_image_names_the_classes_that_the_signature_job_must_ask_about(tmp_path, monkeypatch):

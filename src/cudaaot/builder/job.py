@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -67,6 +68,13 @@ class Job(NamedTuple):
     def without_files(self) -> "Job":
         """The same job, with its tree known only by the digest."""
         return self._replace(tree=self.tree._replace(files=(), links=(), folders=(), system=()))
+
+    def source_text(self, contents: Callable[[str], bytes]) -> bytes:
+        """For choices that only cost time if wrong: a tree has another name for a source that a link leads to."""
+        files, last = dict(self.tree.files), os.path.basename(self.sources[0])
+        namesakes = (digest for name, digest in files.items() if os.path.basename(name) == last)
+        digest = files.get(self.sources[0]) or next(namesakes, None)
+        return contents(digest) if digest else b""
 
     def tests_arch(self) -> bool:
         """Whether the project's own text may differ between targets."""

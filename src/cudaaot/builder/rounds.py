@@ -63,7 +63,7 @@ def _early_tasks(plan: Plan, outliner: Outliner) -> Iterator[Task]:
     for unit, image in plan.tasks:
         if not unit.is_cxx or (image.compiler == "nvcc" and not image.link):
             continue
-        if not image.link and host_code(image, plan.scanner.content(dict(image.tree.files)[image.sources[0]])):
+        if host_code(image, image.source_text(plan.scanner.content)):
             continue
         whole = signature_job(unit, image)
         job = outliner.outlined(whole) or whole

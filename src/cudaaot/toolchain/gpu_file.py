@@ -15,6 +15,9 @@ from cudaaot.signature import DTYPE_SIZES, Param, Type, builtin_dtype, constant,
 from .debug_info import known_types
 from .debug_info.spellings import is_unnamed, real_path
 
+# The toolkit marks these typedefs `__device_builtin__`, and the file has only the integers that they stand for.
+RESOLVED_TYPEDEFS = ("cudaGraphConditionalHandle", "cudaLogIterator", "cudaSurfaceObject_t", "cudaTextureObject_t")
+
 _MARKER = re.compile(r"^#.*\n", re.MULTILINE)
 _KERNEL = re.compile(r"\b__global__ [^;{\n]*?\bvoid ([\w$]+)\(([^;{}]*)\)\s*\{")
 _ASSIGNED = re.compile(r"\b__val_param\((\w+)\)")  # a parameter that the kernel changes

@@ -1,6 +1,5 @@
 """What the local pool and a cluster have in common."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
@@ -41,19 +40,11 @@ def families(jobs: Jobs, contents: ReadContent) -> dict[Family | str, list[str]]
         job, headers = jobs[key], []
         if may_precompile(job):
             if (source := (job.tree.digest, job.sources, job.compiler)) not in leading:
-                text = _source_text(job, contents)
+                text = job.source_text(contents)
                 leading[source] = [] if host_code(job, text) else leading_headers(text, job.tree)[0]
             headers = leading[source]
         found.setdefault(Family.of(job, headers) if headers else key, []).append(key)
     return found
-
-
-def _source_text(job: Job, contents: ReadContent) -> bytes:
-    """A tree has another folder's name for a source that is reached by a link. A wrong guess only costs time."""
-    files, source = dict(job.tree.files), job.sources[0]
-    namesakes = (digest for name, digest in files.items() if os.path.basename(name) == os.path.basename(source))
-    digest = files.get(source) or next(namesakes, None)
-    return contents(digest) if digest else b""
 
 
 def _cost(job: Job) -> int:

@@ -46,6 +46,11 @@ def may_declare(job: Job, name: str) -> bool:
     return own.may_spell(name) or os.fsencode(name) in toolkit_headers(job.tree.system)
 
 
+def may_use(job: Job, name: str) -> bool:
+    """Whether the project's own text or the manifest could spell the name."""
+    return _own_vocabulary(job.tree, job.defines).may_spell(name) or any(name in kernel for kernel in job.kernels)
+
+
 def needs_only_minimal(job: Job) -> bool:
     """Whether nothing that the compiler reads can name what NVRTC's `--minimal` leaves out."""
     if job.tree.has_libraries or job.link:
