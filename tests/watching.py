@@ -15,7 +15,7 @@ _numbers = itertools.count()
 def variants(folder, count, header="#define SCALE 3\n"):
     """A project with `count` images, and as many jobs again for their signatures."""
     module = f'sources = ["k.cu"]\ndefines = {{ N = "{{N}}" }}\nmatrix = {{ N = {list(range(count))} }}'
-    source = '#include "scale.h"\n__global__ void k(int* p) { *p = N * SCALE; }\n'
+    source = '#include "scale.h"\n__global__ void __launch_bounds__(N + 32) k(int* p) { *p = N * SCALE; }\n'
     return write_project(folder, {"cudaaot.toml": manifest(module), "k.cu": source, "scale.h": header})
 
 

@@ -16,7 +16,7 @@ def project(folder, source=FILL, module='sources = ["k.cu"]'):
 
 
 def test_results_go_to_stdout_and_progress_to_stderr(tmp_path):
-    project(tmp_path, FILL.replace("1", "4201"))
+    project(tmp_path, FILL.replace("fill", "fill_4201"))
     first, again = (run_cli("build", "--json", "--explain", cwd=tmp_path) for _ in range(2))
     assert json.loads(first.stdout).items() >= {"package": "build/demo.cudaaot", "compiled": 1, "cached": 0}.items()
     assert json.loads(again.stdout).items() >= {"compiled": 0, "cached": 1}.items()

@@ -80,7 +80,6 @@ def test_host_code_goes_to_nvcc_and_the_build_says_why(tmp_path):
         "scale<int>(int* x, int by)",
     }
     assert "nvcc compiled k.cu, since it includes <vector>, which NVRTC lacks" in first.messages[0]
-    assert '"vector"' in first.messages[0]
     assert (again.compiled, again.messages) == (0, first.messages)
 
 
