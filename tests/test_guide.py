@@ -9,6 +9,7 @@ import pytest
 import standin
 from installs import GIT_IDENTITY, new_environment, release, run
 from projects import ROOT
+from watching import empty_cache
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,8 @@ def activated(bin_):
 def builder(tmp_path_factory):
     """The environment variables of the machine that builds."""
     (wheel,) = release(tmp_path_factory.getbasetemp()).glob("dist/*.whl")
-    return {**activated(new_environment(tmp_path_factory.mktemp("builder"))), "CUDAAOT_URL": wheel.as_uri()}
+    own = {"CUDAAOT_URL": wheel.as_uri(), "CUDAAOT_CACHE_DIR": empty_cache(tmp_path_factory.mktemp("cache"))}
+    return activated(new_environment(tmp_path_factory.mktemp("builder"))) | own
 
 
 @pytest.fixture(scope="module")
