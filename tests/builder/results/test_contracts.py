@@ -1,7 +1,7 @@
 """From a manifest's contracts to what each kernel of the package carries. Most tests share one compile."""
 
 import pytest
-from building import build, images
+from building import TOOLKIT, build, images
 from projects import run_cli
 
 import cudaaot
@@ -316,3 +316,12 @@ def test_an_mdspans_rank_is_the_shapes(tmp_path):
     assert contracts(built('["*_n"]')) == {("k",): Contract((ArrayRule("m", shape=("_n",), starred=0),))}
     with pytest.raises(cudaaot.ManifestError, match=r"params\.m\.shape: it has 3 axes, but .*mdspan.* has 2"):
         built("[1, 2, 3]")
+
+
+@pytest.mark.skipif(TOOLKIT.release < (13, 0), reason="needs CUDA 13")
+def test_a_grid_must_be_whole_clusters_unless_it_counts_them(tmp_path):
+    module = with_tables('sources = "k.cu"', {"k": "grid = 3"})
+    result = build(tmp_path, "__global__ void __block_size__((32, 1, 1), (2, 1, 1)) k() {}", module)
+    assert contracts(result) == {("k",): Contract(grid=(3,))}
+    with pytest.raises(cudaaot.ManifestError, match="no whole number of clusters"):
+        build(tmp_path, "__global__ void __cluster_dims__(2) k() {}", module)

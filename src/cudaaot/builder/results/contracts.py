@@ -211,6 +211,8 @@ def _check_fixed_shapes(contract: Contract, info: KernelInfo) -> None:
     limit, source = (info.max_threads, "its __launch_bounds__") if info.max_threads else (_MAX_THREADS, "CUDA")
     if block and math.prod(block) > limit:
         raise Misfit((None, "block", 0), f"it has {math.prod(block):,} threads, and {source} allows {limit:,}")
+    if info.required_block and info.required_cluster:  # its grid may count clusters, as `__block_size__` has it
+        return
     cluster = cluster or info.required_cluster
     if grid and cluster and any(blocks % size for blocks, size in zip(grid, cluster, strict=True)):
         raise Misfit((None, "grid", 0), f"{grid} is no whole number of clusters of {cluster}")
