@@ -63,10 +63,10 @@ class Task(NamedTuple):
 
     @property
     def label(self) -> str:
-        product = (
-            "" if self.job.product == "image" else f" {'outline ' if self.job.is_outline else ''}{self.job.product}"
-        )
-        return f"{self.unit.label} {self.job.target}{product}"
+        image = f"{self.unit.label} {self.job.target}"
+        if self.job.product == "image":
+            return image
+        return f"{image} outline {self.job.product}" if self.job.is_outline else f"{image} {self.job.product}"
 
 
 class TaskOutcome(NamedTuple):

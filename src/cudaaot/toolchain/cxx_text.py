@@ -41,13 +41,26 @@ def code_only(text: bytes) -> bytes:
     return _COMMENT_OR_LITERAL.sub(lambda match: match["kept"] or _blank(match), text)
 
 
+def spliced(text: bytes) -> bytes:
+    """The text with its continued lines joined."""
+    return _SPLICE.sub(b"", text)
+
+
+def without_nested(pattern: re.Pattern[bytes], text: bytes, gap: bytes = b" ") -> bytes:
+    """Put `gap` in place of each match, and then of each that this has uncovered."""
+    removed = 1
+    while removed:
+        text, removed = pattern.subn(gap, text)
+    return text
+
+
 def logical(text: bytes) -> bytes:
     """The text as the preprocessor reads it: continued lines are joined, and each comment is one space."""
 
     def read(match: re.Match[bytes]) -> bytes:
         return b" " if match["comment"] else b'""' if match["raw"] else match[0]
 
-    return _COMMENT_OR_LITERAL.sub(read, _SPLICE.sub(b"", text))
+    return _COMMENT_OR_LITERAL.sub(read, spliced(text))
 
 
 def directives(text: bytes) -> list[tuple[bytes, bytes]]:
@@ -64,7 +77,7 @@ def apart_from_directives(text: bytes) -> tuple[bytes, dict[int, tuple[bytes, by
 
 def words(text: bytes) -> set[bytes]:
     """The names and numbers outside comments and literals."""
-    return set(_WORD.findall(_COMMENT_OR_LITERAL.sub(b" ", _SPLICE.sub(b"", text))))
+    return set(_WORD.findall(_COMMENT_OR_LITERAL.sub(b" ", spliced(text))))
 
 
 def may_be_pasted(name: str, tokens: Container[str]) -> bool:
@@ -153,7 +166,5 @@ def with_parameters_used(text: bytes) -> bytes:
 
 def _uses(head: bytes) -> bytes:
     """A use of each parameter that may be a struct."""
-    removed = 1
-    while removed:
-        head, removed = _NOT_A_NAME.subn(b" ", head)
+    head = without_nested(_NOT_A_NAME, head)
     return b"".join(b'asm volatile("" :: "l"(__builtin_addressof(%s)));' % name for name in _BY_VALUE.findall(head))

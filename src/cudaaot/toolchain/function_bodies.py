@@ -24,10 +24,7 @@ class Function(NamedTuple):
     @property
     def declarator(self) -> bytes:
         """The head, less all that is in parentheses."""
-        head, removed = self.head, 1
-        while removed:
-            head, removed = _PARENTHESES.subn(b" ", head)
-        return head
+        return cxx_text.without_nested(_PARENTHESES, self.head)
 
 
 def functions(text: bytes, keywords: Collection[bytes]) -> Iterator[Function]:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
+from cudaaot.toolchain import cxx_text
 from ..job import Pairs
 
 MAX_STEPS = 5000
@@ -12,6 +13,7 @@ MAX_STEPS = 5000
 _TOKEN = re.compile(rb"""(\s*)("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\d[\w.]*|[\w$]+|\#\#|\.\.\.|\S)""")
 _DEFINITION = re.compile(rb"([\w$]+)(?:\(([^)]*)\))?(.*)", re.DOTALL)
 _BRACKET = re.compile(rb""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|([(){}]|<%|%>)""")
+_EMPTY_PAIR = re.compile(rb"\(\)|\{\}")
 # The toolkit's headers paste names together, and those begin like its other macros.
 _OF_TOOLKIT = re.compile(r"_|NV|CUDA|CUB_|CCCL|THRUST|LIBCU|NDEBUG$")
 _RESERVED = re.compile(rb"__[A-Z]\w*")
@@ -177,10 +179,7 @@ def read_by_headers(defines: Pairs, mentioned: Container[bytes]) -> Pairs:
 
 
 def _is_paired(body: bytes) -> bool:
-    brackets, removed = b"".join(_BRACKET.findall(body)), 1
-    while removed:
-        brackets, removed = re.subn(rb"\(\)|\{\}", b"", brackets)
-    return not brackets
+    return not cxx_text.without_nested(_EMPTY_PAIR, b"".join(_BRACKET.findall(body)), gap=b"")
 
 
 def _spaced_like(model: Token, tokens: Tokens) -> Tokens:

@@ -73,13 +73,7 @@ def compile_source(job: Job, name: str, stage: Stage, *, precompile: bool, lto: 
 
     if job.compiler == "nvcc" and no_nvcc:
         raise JobFailed(f'{name}: error: compiler = "nvcc" needs {no_nvcc}')
-    foreseen = None if no_nvcc else host_code(job, text)
-    if job.compiler == "nvcc":
-        outcome = by("nvcc")
-    elif foreseen and isinstance(theirs := by("nvcc"), Compiled):
-        outcome = theirs._replace(nvcc_because=foreseen)
-    else:
-        outcome = _as_nvcc_would(job, name, stage, by, no_nvcc)
+    outcome = by("nvcc") if job.compiler == "nvcc" else _as_nvcc_would(job, name, text, stage, by, no_nvcc)
     if isinstance(outcome, Failure):
         raise JobFailed(*outcome.diagnostics, absent_header=outcome.absent_header)
     states = {**outcome.relies_on, **stage.changed_in_place(job.tree, outcome.relies_on, started)}
@@ -89,9 +83,11 @@ def compile_source(job: Job, name: str, stage: Stage, *, precompile: bool, lto: 
 
 
 def _as_nvcc_would(
-    job: Job, name: str, stage: Stage, by: Callable[[str], Compiled | Failure], no_nvcc: str | None
+    job: Job, name: str, text: bytes, stage: Stage, by: Callable[[str], Compiled | Failure], no_nvcc: str | None
 ) -> Compiled | Failure:
     """NVRTC's result if it must be nvcc's program, else nvcc's, else NVRTC's with a warning."""
+    if not no_nvcc and (foreseen := host_code(job, text)) and isinstance(first := by("nvcc"), Compiled):
+        return first._replace(nvcc_because=foreseen)
     reason = reason_to_differ(job)
     if reason is None:
         ours = by("nvrtc")

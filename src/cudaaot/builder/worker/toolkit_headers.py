@@ -12,7 +12,6 @@ FileState = tuple[int, int, int]
 
 # An #include, or a __has_include or a macro that wraps one. It matches in comments too.
 _NAMED = re.compile(rb'(?:include|INCLUDE)\w*[ \t(]*([<"])([^<>"\n]+)[>"]')
-_SPLICE = re.compile(rb"\\[ \t]*\n")
 
 
 def file_state(path: str) -> FileState | None:
@@ -33,7 +32,7 @@ class ToolkitHeaders:
 
     @cached_property
     def _texts(self) -> dict[str, bytes]:
-        return {name: _SPLICE.sub(b"", Path(name).read_bytes()) for name in self.states}
+        return {name: cxx_text.spliced(Path(name).read_bytes()) for name in self.states}
 
     def __contains__(self, word: object) -> bool:
         # Splitting megabytes into tokens takes a second, so it is done only where the letters occur.
