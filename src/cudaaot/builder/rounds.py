@@ -151,9 +151,10 @@ def _find_signatures(
 
 
 def _signature_job(built: Built) -> Job:
-    """That for the whole source and this image's target, by this image's compiler."""
+    """That for the whole source and this image's target, by this image's compiler, and with its templates."""
     task, output = built
     job, (compiler, *others) = signature_job(task.unit, task.job), compilers_of(output.image)
+    job = job._replace(kernels=tuple(kernel for kernel in job.kernels if kernel not in output.rejected))
     return job if others else job._replace(compiler=compiler, classes=tuple(output.classes))
 
 

@@ -80,6 +80,11 @@ def words(text: bytes) -> set[bytes]:
     return set(_WORD.findall(_COMMENT_OR_LITERAL.sub(b" ", spliced(text))))
 
 
+def has_word(text: bytes, word: bytes) -> bool:
+    """Comments and literals count too. The pattern starts with the word, which is far faster than a boundary."""
+    return word in text and bool(re.search(rb"%b(?![\w$])(?<![\w$].{%d})" % (re.escape(word), len(word)), text))
+
+
 def may_be_pasted(name: str, tokens: Container[str]) -> bool:
     """Whether `##` could make the name of these tokens."""
     starts = [0]

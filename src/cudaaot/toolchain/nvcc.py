@@ -18,10 +18,11 @@ _PREREQUISITE = re.compile(r"(?:\\[ #]|\S)+")  # in a rule for Make
 class Byproducts(NamedTuple):
     headers: Sequence[str] = ()  # those that were read by an absolute path
     lowered: str = ""  # the .gpu file, and then the stub file
+    preprocessed: bytes = b""  # only with `keep`
 
 
 def compile_source(
-    program: str, host: str, name: str, text: bytes, options: Sequence[str], kernels: Sequence[str]
+    program: str, host: str, name: str, text: bytes, options: Sequence[str], kernels: Sequence[str], *, keep: bool
 ) -> tuple[CompilerResult, Byproducts]:
     """Compile `text` in place of the file `name`.
 
@@ -44,6 +45,7 @@ def compile_source(
         command += ["-Xcompiler", f"-MD,-MF,{stem}.d"]  # nvcc's own -MD would preprocess a second time
         command += ["-Xcicc", f"--gen_c_file_name,{stem}.c,--stub_file_name,{stem}.stub.c"]
         command += ["-Xcicc", f"--gen_device_file_name,{stem}.gpu"]
+        command += ["--keep", f"--keep-dir={os.path.dirname(stem)}"] if keep else []
         try:
             plain.write_bytes(text)
             succeeded, log = process.run([*command, shell_safe(str(plain))])
@@ -56,11 +58,13 @@ def compile_source(
         if not succeeded:
             return CompilerResult(None, log), Byproducts()
         ptx, rule, gpu, stub = (Path(f"{stem}.{suffix}").read_bytes() for suffix in ("ptx", "d", "gpu", "stub.c"))
+        preprocessed = Path(folder, f"{plain.stem}.cpp1.ii").read_bytes() if keep else b""
     paths = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", path) for path in _PREREQUISITE.findall(os.fsdecode(rule)))
     symbols = {kernels[int(number)]: symbol.decode() for number, symbol in _ADDRESS.findall(ptx)}
     if b".debug_info" not in ptx:  # debug information refers to the variables
         ptx = _ADDRESS.sub(b"", ptx)
-    return CompilerResult(ptx, log, symbols), Byproducts(list(filter(os.path.isabs, paths)), os.fsdecode(gpu + stub))
+    headers = list(filter(os.path.isabs, paths))
+    return CompilerResult(ptx, log, symbols), Byproducts(headers, os.fsdecode(gpu + stub), preprocessed)
 
 
 def shell_safe(path: str) -> str:

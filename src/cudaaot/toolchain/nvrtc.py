@@ -36,8 +36,7 @@ def compile_source(
     library, program = _library(toolkit), ctypes.c_void_p()
     # The default execution space lets unannotated functions through, which CuTe needs.
     options = [*options, "--device-as-default-execution-space", "--device-int128"]
-    if toolkit.release >= (12, 9):
-        options.append("--no-cache")  # its own cache loads the driver
+    options.append("--no-cache")  # its own cache loads the driver
     if "--pch" in options:
         library.nvrtcSetPCHHeapSize(ctypes.c_size_t(_PCH_HEAP_BYTES))
     program_name = os.fsencode(f"./{name}" if name.startswith("-") else name)

@@ -94,9 +94,7 @@ class Outliner:
         return set().union(*map(cxx_text.words, texts))
 
     def _headers_mention(self, headers: Pairs, name: bytes) -> bool:
-        word = re.compile(rb"\b%b\b" % re.escape(name))
-        texts = (self._scanner.content(digest) for _, digest in headers)
-        return any(name in text and word.search(text) for text in texts)
+        return any(cxx_text.has_word(self._scanner.content(digest), name) for _, digest in headers)
 
 
 class _Rules:

@@ -34,10 +34,10 @@ def compile_asking(job: Job, name: str, stage: Stage, precompile: bool, more: by
         try:
             compiled = compile_source(job, name, stage, precompile=precompile, lto=False, more=questions.text() + more)
         except JobFailed as failed:
-            if more:
+            problems, blamed = questions.errors(failed.failure.diagnostics)
+            if more and not blamed:
                 more = b""
                 continue
-            problems, blamed = questions.errors(failed.failure.diagnostics)
             if not (blamed or problems or failed.failure.absent_header):  # nvcc's errors may hide NVRTC's
                 is_ours = any(SCOPE in message for message in failed.failure.diagnostics)
                 blamed = {text for text in types if is_ours or not builtin_dtype(text)}

@@ -21,7 +21,7 @@ from ..sources import OUTSIDE, is_container
 from . import pch
 from .differences import reason_to_differ
 from .stage import Stage, digest_of_file
-from .texts import may_declare, needs_only_minimal
+from .texts import is_spelled_out, may_declare, needs_only_minimal
 
 _REDECLARED = re.compile(rf'"(\w+)"[^\n]*declared at line \d+ of[^\n]*{re.escape(PRELUDE)}')
 _UNLIKE_NVCC = re.compile(r"__cudaaot_unlike_nvcc::(\w+)")
@@ -175,13 +175,23 @@ def _by_nvcc(job: Job, name: str, text: bytes, options: list[str], stage: Stage)
     options += [f"--pre-include={nvcc.shell_safe(header)}" for header in _pre_includes(job)]
     options += job.options.nvcc
     program, byproducts = stage.tools.toolkit.parts["nvcc"], nvcc.Byproducts()
+    # With a large library's headers, ## could make almost any name. The preprocessed text tells whether it did.
+    names = {kernel: _template_name(kernel) for kernel in job.kernels}
+    doubtful = {each for each in set(names.values()) if may_declare(job, each) and not is_spelled_out(job, each)}
 
     def attempt(kernels: Sequence[str]) -> CompilerResult:
         nonlocal byproducts
-        result, byproducts = nvcc.compile_source(program, host_compiler() or "", name, text, options, kernels)
+        host = host_compiler() or ""
+        result, byproducts = nvcc.compile_source(program, host, name, text, options, kernels, keep=bool(doubtful))
         return result
 
-    compiled = _instantiating(job, "nvcc", stage, attempt)
+    def without(absent: set[str]) -> Compiled:
+        kernels = tuple(kernel for kernel in job.kernels if names[kernel] not in absent)
+        return _instantiating(job._replace(kernels=kernels), "nvcc", stage, attempt)
+
+    compiled = without(doubtful)
+    if pasted := {each for each in doubtful if cxx_text.has_word(byproducts.preprocessed, os.fsencode(each))}:
+        compiled = without(doubtful - pasted)
     relies_on = {"nvcc": stage.tools.optional_identity("nvcc")}
     known = {name for name, _ in (*job.tree.files, *job.tree.system)}
     toolkit = tuple(place.name for place in stage.system)
@@ -200,7 +210,7 @@ def _instantiating(job: Job, name: str, stage: Stage, attempt: Callable[[Sequenc
     """Compile with the job's templates, less those that this source turns out not to have."""
     compiler = Tool(name, stage.tools.toolkit.release)
     # A failed try for each source that lacks a template would double the time of a module.
-    kernels = [k for k in job.kernels if may_declare(job, spellings(k).bare.strip())]
+    kernels = [k for k in job.kernels if may_declare(job, _template_name(k))]
     rejected: dict[str, str] = {}
     while True:
         result = attempt(kernels)
@@ -213,6 +223,10 @@ def _instantiating(job: Job, name: str, stage: Stage, attempt: Callable[[Sequenc
             raise JobFailed(*messages or [f"error: {compiler} failed"], absent_header=diagnostics.absent_header(log))
         rejected.update(wrong)
         kernels = [kernel for kernel in kernels if kernel not in wrong]
+
+
+def _template_name(kernel: str) -> str:
+    return spellings(kernel).bare.strip()
 
 
 def _pre_includes(job: Job) -> list[str]:

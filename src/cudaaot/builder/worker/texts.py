@@ -42,8 +42,13 @@ def own_texts(tree: Tree) -> dict[str, bytes]:
 
 
 def may_declare(job: Job, name: str) -> bool:
+    return _own_vocabulary(job.tree, job.defines).may_spell(name) or is_spelled_out(job, name)
+
+
+def is_spelled_out(job: Job, name: str) -> bool:
+    """If not, only `##` could make it."""
     own = _own_vocabulary(job.tree, job.defines)
-    return own.may_spell(name) or os.fsencode(name) in toolkit_headers(job.tree.system)
+    return name in own.words or os.fsencode(name) in toolkit_headers(job.tree.system)
 
 
 def may_use(job: Job, name: str) -> bool:

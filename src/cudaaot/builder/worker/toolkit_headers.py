@@ -37,8 +37,7 @@ class ToolkitHeaders:
     def __contains__(self, word: object) -> bool:
         # Splitting megabytes into tokens takes a second, so it is done only where the letters occur.
         if isinstance(word, bytes) and word not in self._found:
-            alone = re.compile(rb"%b(?![\w$])(?<![\w$].{%d})" % (re.escape(word), len(word)))
-            likely = (text for text in self._texts.values() if word in text and alone.search(text))
+            likely = (text for text in self._texts.values() if cxx_text.has_word(text, word))
             self._found[word] = any(word in cxx_text.words(text) for text in likely)
         return self._found.get(word, False)
 
