@@ -44,7 +44,7 @@ def edited(metadata, edits):
 
 def check_usable(contract, params):
     """What the runtime takes for granted."""
-    types = dict(members(params))
+    types = {path: member.type for path, member in members(params)}
     known = {*dict(contract.values), *LAUNCH_NAMES, *sources(contract)}
     for rule in contract.arrays:
         assert types[rule.path].kind in ("pointer", "tensor_map", "untyped") or types[rule.path].mdspan

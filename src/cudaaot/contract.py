@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cudaaot.signature import Field, Param, Type
+from cudaaot.signature import Param, Type, field_path
 
 MIN_VALUE, MAX_VALUE = -(1 << 63), (1 << 63) - 1
 MAX_AXES = 16  # of a `shape` or of `strides`
@@ -108,21 +108,34 @@ def names_in(expression: Expression) -> Iterator[str]:
             yield from names_in(operand)
 
 
-def members(params: Sequence[Param]) -> Iterator[tuple[str, Type]]:
+class Member(NamedTuple):
+    """A parameter, or a field of one."""
+
+    param: int
+    offset: int  # within that parameter
+    type: Type
+
+    @property
+    def is_signed(self) -> bool:
+        return (self.type.dtype or "int").startswith(("int", "char")) or self.type.kind == "untyped"
+
+
+def members(params: Sequence[Param]) -> Iterator[tuple[str, Member]]:
     """Every parameter and field that a contract can name, in order: not a bit-field, nor one in a union or an array."""
 
-    def within(prefix: str, fields: Sequence[Field]) -> Iterator[tuple[str, Type]]:
-        for field in fields:
-            path = f"{prefix}.{field.name}" if field.name else prefix
-            if field.name and not field.bits:
-                yield path, field.type
-            if field.type.kind in ("struct", "vector") and not field.type.mdspan:
-                yield from within(path, field.type.fields)
+    def within(path: str, holder: Member) -> Iterator[tuple[str, Member]]:
+        for field in holder.type.fields:
+            if not field.bits and (inner := field_path(path, holder.type, field.name)):
+                member = Member(holder.param, holder.offset + field.offset, field.type)
+                if field.name:
+                    yield inner, member
+                yield from within(inner, member)
 
-    for param in params:
-        yield param.name, param.type
-        if param.type.kind in ("struct", "vector") and not param.type.mdspan:
-            yield from within(param.name, param.type.fields)
+    for index, param in enumerate(params):
+        if param.name:
+            whole = Member(index, 0, param.type)
+            yield param.name, whole
+            yield from within(param.name, whole)
 
 
 _PRECEDENCE = {

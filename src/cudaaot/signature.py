@@ -45,6 +45,7 @@ DTYPE_SIZES = {
 }
 # The dtype of an array of a C++ type, where the two differ.
 ARRAY_DTYPE_OF = {"char": "int8", "byte": "uint8", "float4_e2m1fn": "float4_e2m1fn_x2"}
+PART_OF_COMPLEX = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 _BUILTIN_DTYPES = {
     "bool": "bool",
@@ -101,6 +102,11 @@ class Mdspan:
     extent_offsets: tuple[int, ...]  # of the dynamic ones
     stride_offsets: tuple[int, ...] = ()  # for the layout "stride"
 
+    @property
+    def max_index(self) -> int:
+        is_unsigned = (self.index.dtype or "").startswith("uint")
+        return (1 << 8 * self.index.size - (0 if is_unsigned else 1)) - 1
+
     def fits(self, size: int) -> bool:
         """Whether it has each part that its layout needs, and these lie apart within a struct of this size."""
         rank, offsets = len(self.extents), (*self.extent_offsets, *self.stride_offsets)
@@ -148,6 +154,36 @@ def describe_map(type_: Type) -> str | None:
     if type_.kind == "tensor_map" and type_.element:
         return f"a map with the box {type_.element.name:.200} and swizzle {type_.swizzle}"
     return None
+
+
+def declared_box(tensor_map: Type) -> tuple[int, ...]:
+    """Empty for a plain CUtensorMap."""
+    box, element = [], tensor_map.element
+    while element and element.kind == "array":
+        box.append(element.count)
+        element = element.element
+    return tuple(box)
+
+
+def innermost(type_: Type) -> Type:
+    """What lies under a type's arrays. It is const if any of them is."""
+    const = type_.const
+    while type_.kind == "array" and type_.element:
+        type_ = type_.element
+        const = const or type_.const
+    return type_ if const == type_.const else replace(type_, const=const)
+
+
+def has_named_fields(type_: Type) -> bool:
+    """Whether a contract can name its fields."""
+    return type_.kind in ("struct", "vector") and not type_.mdspan
+
+
+def field_path(path: str, struct: Type, name: str) -> str:
+    """What a contract calls a field of the struct at `path`. Empty where it can name nothing."""
+    if not path or not has_named_fields(struct):
+        return ""
+    return f"{path}.{name}" if name else path
 
 
 def is_aliasing(union: Type) -> bool:

@@ -73,10 +73,10 @@ def stub(kernels: Mapping[str, Match]) -> tuple[str, list[str]]:
 def _inferred_fields(calls: Iterable[tuple[Sequence[Param], Contract]]) -> Iterator[tuple[str, str]]:
     """The fields that may be `...`, each after the name of its struct."""
     for params, contract in calls:
-        types = dict(members(params)) if contract.arrays else {}
-        for struct, _, field in (path.rpartition(".") for path in sources(contract, types) if "." in path):
-            if struct in types:
-                yield struct_name(types[struct]), field
+        named = dict(members(params)) if contract.arrays else {}
+        for struct, _, field in (path.rpartition(".") for path in sources(contract, named) if "." in path):
+            if struct in named:
+                yield struct_name(named[struct].type), field
 
 
 def _signature(params: Sequence[Param], contract: Contract, annotations: Annotations) -> _Signature:

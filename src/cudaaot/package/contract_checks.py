@@ -17,7 +17,7 @@ from cudaaot.contract import (
     names_in,
     sources,
 )
-from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Param, Type
+from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Param, Type, declared_box, has_named_fields
 from .layout import MAX_CONTRACT_TERMS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TERMS
 
 TOO_DEEP = f"it is nested more than {MAX_EXPRESSION_DEPTH} deep, the limit"
@@ -51,18 +51,14 @@ def members_by_path(params: Sequence[Param]) -> Members:
     if any(_end(param.type) > param.size for param in params):
         raise Misfit((None, "params", 0), "the kernel has a number, a pointer or a map that lies outside its parameter")
     found: dict[str, list[Type]] = {}
-    for path, type_ in members([param for param in params if param.name]):
-        found.setdefault(path, []).append(type_)
+    for path, member in members(params):
+        found.setdefault(path, []).append(member.type)
     return found
-
-
-def _has_named_fields(type_: Type) -> bool:
-    return type_.kind in ("struct", "vector") and not type_.mdspan
 
 
 def _end(type_: Type) -> int:
     """Where the last of the integers and arrays in it ends. 0 if it has none."""
-    if not _has_named_fields(type_):
+    if not has_named_fields(type_):
         return type_.size if is_integer(type_) or _takes_an_array(type_) else 0
     return max(
         (field.offset + end for field in type_.fields if not field.bits and (end := _end(field.type))), default=0
@@ -159,7 +155,7 @@ def _array_type(path: str, by_path: Members) -> Type:
 def _no_such_member(key: Key, path: str, by_path: Members, choices: Collection[str]) -> Misfit:
     parent = path.rpartition(".")[0]
     holder = by_path[parent][0] if parent in by_path else None
-    if holder and not _has_named_fields(holder):
+    if holder and not has_named_fields(holder):
         return Misfit(
             key, f'"{parent}" is {holder.name:.100}, and a contract names only the fields of a struct or a vector'
         )
@@ -203,10 +199,7 @@ def _check_axes(rule: ArrayRule, type_: Type) -> None:
 def _declared_rank(type_: Type) -> int | None:
     if type_.mdspan:
         return None if type_.mdspan.layout == "span" else len(type_.mdspan.extents)
-    rank, element = 0, type_.element if type_.kind == "tensor_map" else None
-    while element and element.kind == "array":
-        rank, element = rank + 1, element.element
-    return rank or None
+    return (len(declared_box(type_)) or None) if type_.kind == "tensor_map" else None
 
 
 def _check_dtype(rule: ArrayRule, type_: Type) -> None:

@@ -13,7 +13,7 @@ from functools import cached_property
 from cudaaot.binary import limits, zstd
 from cudaaot.errors import PackageError
 from cudaaot.files import sha256_of
-from cudaaot.image import Image
+from cudaaot.image import Image, KernelInfo
 from . import layout, metadata, name_table
 from .name_table import Name
 from .source import Source, open_regular
@@ -34,6 +34,7 @@ class PackageFile:
         self._lock = threading.Lock()
         self._metadata: dict[int, tuple[Image, ...]] = {}
         self._contract_weight = 0  # of that metadata
+        self._counting_clusters: dict[str, set[str]] = {}  # symbols, by their image's SHA-256
         content = source if isinstance(source, bytes) else open_regular(source, self.label)
         self._file = Source(content, layout.MAX_DIRECTORY_BYTES)
         try:
@@ -142,6 +143,17 @@ class PackageFile:
         pieces: list[bytes] = []
         self._check(image, frame, pieces)
         return b"".join(pieces)
+
+    def blocks_are_clusters(self, image: Image, info: KernelInfo) -> bool:
+        """Only the image itself says so. PTX allows it only with a required block and a required cluster."""
+        if not (info.required_block and info.required_cluster):
+            return False
+        if image.sha256 not in self._counting_clusters:
+            from cudaaot.binary import cubin, ptx
+
+            read = cubin.with_blocks_as_clusters if image.kind == "cubin" else ptx.with_blocks_as_clusters
+            self._counting_clusters[image.sha256] = read(self.read(image))
+        return info.symbol in self._counting_clusters[image.sha256]
 
     def verify(self) -> list[Image]:
         """Check every byte of the file, and return its images."""

@@ -128,7 +128,7 @@ class Kernel(extension.Launchable):
             return loaded
         with self._images.lock:
             library, image, info = self._images.load(self.name, self._match.holders, device)
-            counts_clusters = self._images.blocks_are_clusters(image, info)
+            counts_clusters = self._images.file.blocks_are_clusters(image, info)
             alias = self._match.alias_in(image, info)
             loaded = self._loaded[device] = loaded_kernel.load(self.name, info, alias, library, device, counts_clusters)
             fast_path.connect(Stream)

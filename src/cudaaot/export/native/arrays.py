@@ -12,9 +12,9 @@ from typing import NamedTuple
 from cudaaot.contract import MAX_VALUE, ArrayRule, Expression, Operation
 from cudaaot.errors import BuildError
 from cudaaot.package.contract_checks import ARRAY_DTYPE_SIZES
-from cudaaot.signature import Mdspan, Type
+from cudaaot.signature import Mdspan, Type, declared_box, innermost
 from .expressions import Writer, equation, listed, shown
-from .host_types import HostTypes, Pointer, innermost, size_of
+from .host_types import HostTypes, Pointer, size_of
 from .steps import Term, Value, apply, every, fold, product
 from .text import printable
 
@@ -84,7 +84,7 @@ def with_every_axis(rule: ArrayRule, type_: Type) -> tuple[ArrayRule, list[Expre
     if type_.mdspan and type_.mdspan.layout != "span":
         extents = type_.mdspan.extents
     elif type_.kind == "tensor_map":
-        extents = [None] * len(box_of(rule, type_))
+        extents = [None] * len(rule.box or declared_box(type_))
     elif rule.strides is not None:
         extents = [None] * len(rule.strides)
     if extents is None or (rule.shape is not None and rule.starred is None):
@@ -100,14 +100,6 @@ def with_every_axis(rule: ArrayRule, type_: Type) -> tuple[ArrayRule, list[Expre
     requires: list[Expression] = [Operation("==", (total, shape[star]))] if shape else []
     whole = replace(rule, shape=(*shape[:star], *new, *shape[star + 1 :]), starred=None)
     return whole, requires, [name for name in new if isinstance(name, str)]
-
-
-def box_of(rule: ArrayRule, type_: Type) -> Sequence[Expression]:
-    box, element = [], type_.element
-    while element and element.kind == "array":
-        box.append(element.count)
-        element = element.element
-    return rule.box or box
 
 
 class ArraySteps:
@@ -237,8 +229,7 @@ class ArraySteps:
 
         numbers = [*(n for n, static in zip(extents, mdspan.extents, strict=True) if static is None), *strides]
         if mdspan.index.size < 8:
-            largest = (1 << 8 * mdspan.index.size - (0 if str(mdspan.index.dtype).startswith("u") else 1)) - 1
-            fits = every([apply("le", number, largest) for number in (*numbers, self._reach)])
+            fits = every([apply("le", number, mdspan.max_index) for number in (*numbers, self._reach)])
             writer.require(fits, f"{name} is too large for {printable(mdspan.index.name)} to index")
         argument, start = self._place
         writer.do("store", argument, start + mdspan.pointer_offset, 8, self._address)
@@ -259,7 +250,7 @@ class ArraySteps:
     def make_map(self) -> None:
         """This is last, since it calls the driver."""
         writer, rule, name, item = self._writer, self._rule, self._name, self._elements.item
-        expressions = box_of(rule, self._type)
+        expressions = rule.box or declared_box(self._type)
         swizzle_rule = self._type.swizzle if rule.swizzle is None else rule.swizzle
         if not 1 <= len(expressions) <= 5:
             raise BuildError(f"{name} is a tensor map of {len(expressions)} axes, and the limit is 1 to 5")

@@ -4,18 +4,17 @@ None is aligned beyond its numbers, which C99 cannot say. Nor need it be, since 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cudaaot.binary import limits
 from cudaaot.package.contract_checks import ARRAY_DTYPE_SIZES
-from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Field, Mdspan, Type, is_aliasing
+from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, PART_OF_COMPLEX, Field, Mdspan, Type, innermost, is_aliasing
 from .. import names
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _SIZES = DTYPE_SIZES | ARRAY_DTYPE_SIZES
 _NUMBERS = {"bool", "char", "float32", "float64", *_INTEGERS}
-_PARTS_OF_COMPLEX = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _MAX_BYTES = 1 << 30  # a larger pointee is left as void
 _MAX_MEMBERS = 1_000_000  # many structs can share one anonymous member, which is then spelled out in each
 
@@ -110,15 +109,6 @@ def _align_of(type_: HostType) -> int:
     return type_.align if isinstance(type_, Record) else size_of(type_)
 
 
-def innermost(type_: Type) -> Type:
-    """What lies under a type's arrays. It is const if any of them is."""
-    const = type_.const
-    while type_.kind == "array" and type_.element:
-        type_ = type_.element
-        const = const or type_.const
-    return type_ if const == type_.const else replace(type_, const=const)
-
-
 class HostTypes:
     """Equal structs and enums become one object, so types are compared without walking them."""
 
@@ -155,8 +145,8 @@ class HostTypes:
         if dtype in _NUMBERS or dtype == "byte":
             return BYTE if dtype == "byte" else Number(dtype)
         size = _SIZES[dtype]
-        if dtype in _PARTS_OF_COMPLEX:
-            part = self.of_dtype(_PARTS_OF_COMPLEX[dtype])
+        if dtype in PART_OF_COMPLEX:
+            part = self.of_dtype(PART_OF_COMPLEX[dtype])
             members = [Member("re", part, 0), Member("im", part, size // 2)]
         elif dtype.endswith("int128"):
             members = [Member("low", Number("uint64"), 0), Member("high", Number(dtype.replace("128", "64")), 8)]

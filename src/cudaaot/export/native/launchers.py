@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
-from cudaaot.binary import cubin, ptx
-from cudaaot.contract import Contract, names_in, sources, spell
+from cudaaot.contract import Contract, members, names_in, sources, spell
 from cudaaot.errors import BuildError, abridged
 from cudaaot.image import Image, KernelInfo, with_variant
 from cudaaot.package.lookup import Match
@@ -138,7 +137,6 @@ class _Images:
         self._file = subset.file
         self._numbers: dict[int, int] = {}  # by identity: equal images from two modules each have their own variables
         self._sms: dict[Target, tuple[int, ...]] = {}
-        self._counting_clusters: dict[str, set[str]] = {}
         self.codes: list[Code] = []
         self.contents: dict[str, bytes] = {}
 
@@ -153,7 +151,7 @@ class _Images:
             symbol=info.symbol.encode(errors="replace"),
             required_block=info.required_block or (0, 0, 0),
             required_cluster=info.required_cluster or (0, 0, 0),
-            blocks_are_clusters=self._blocks_are_clusters(image, info),
+            blocks_are_clusters=self._file.blocks_are_clusters(image, info),
             program=program,
         )
 
@@ -166,24 +164,16 @@ class _Images:
         major, minor = cuda_for_ptx(image.ptx_version or "") if image.kind == "ptx" else built_with or (0, 0)
         return Code(image.sha256, target.virtual, self._sms[target], min(1000 * major + 10 * minor, _MAX_VERSION))
 
-    def _blocks_are_clusters(self, image: Image, info: KernelInfo) -> bool:
-        if not (info.required_block and info.required_cluster):
-            return False
-        if image.sha256 not in self._counting_clusters:
-            read = cubin.with_blocks_as_clusters if image.kind == "cubin" else ptx.with_blocks_as_clusters
-            self._counting_clusters[image.sha256] = read(self.contents[image.sha256])
-        return info.symbol in self._counting_clusters[image.sha256]
-
 
 def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signature, Program]:
     """A kernel with no contract has an empty one, whose steps check the caller's launch keywords."""
-    members = dict(_members(info)) if contract != Contract() else {}
+    named = dict(members(info.params)) if contract != Contract() else {}
     writer = Writer(contract, info.required_cluster)
     parameters: list[Parameter] = []
     made: list[tuple[int, int]] = []
     rules_of: dict[int, list[int]] = {}
     for at, rule in enumerate(contract.arrays):
-        rules_of.setdefault(members[rule.path][0].argument, []).append(at)
+        rules_of.setdefault(named[rule.path].param, []).append(at)
     free = count(len(info.params))
 
     def add(name: str, type_: HostType) -> int:
@@ -191,7 +181,7 @@ def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signa
         return parameters[-1].argument
 
     checks: list[tuple[ArraySteps, Type]] = []
-    requires, sizes = list(contract.requires), [name for name in sources(contract) if name not in members]
+    requires, sizes = list(contract.requires), [name for name in sources(contract) if name not in named]
     for argument, param in enumerate(info.params):
         rules = [contract.arrays[at] for at in rules_of.get(argument, ())]
         is_array = any(rule.path == param.name for rule in rules)
@@ -199,7 +189,7 @@ def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signa
             host = types.of_parameter(param.type, param.name, param.size)
             parameters.append(Parameter(param.name, host, argument))
         for rule in rules:
-            place, type_ = members[rule.path]
+            place, type_ = Place(argument, named[rule.path].offset), named[rule.path].type
             elements, pointer = arrays.elements_of(rule, type_, types), place
             if is_array and param.size != type_.size:
                 raise BuildError(f"{printable(rule.path)} has {param.size} bytes, which is not the size of its type")
@@ -217,11 +207,10 @@ def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signa
     for name in sizes:
         writer.names[name] = writer.keep(apply("load", add(name, SIZE), 0, 8, 1))
     for name in dict.fromkeys(name for each in contract.expressions() for name in names_in(each)):
-        if name in members and name not in writer.names:
-            place, type_ = members[name]
-            is_signed = (type_.dtype or "").startswith(("int", "char")) or type_.kind == "untyped"
-            writer.names[name] = writer.keep(apply("load", *place, type_.size, int(is_signed)))
-            if type_.size == 8 and not is_signed:
+        if (member := named.get(name)) and name not in writer.names:
+            size = member.type.size
+            writer.names[name] = writer.keep(apply("load", member.param, member.offset, size, int(member.is_signed)))
+            if size == 8 and not member.is_signed:
                 writer.unsigned.add(name)
 
     for array, _ in checks:
@@ -237,19 +226,3 @@ def _plan(info: KernelInfo, contract: Contract, types: HostTypes) -> tuple[Signa
         if type_.kind == "tensor_map":
             array.make_map()
     return Signature(tuple(parameters), tuple(made), tuple(sizes)), writer.program()
-
-
-def _members(info: KernelInfo) -> Iterator[tuple[str, tuple[Place, Type]]]:
-    """Those of `contract.members`, each with its place."""
-
-    def within(path: str, place: Place, type_: Type) -> Iterator[tuple[str, tuple[Place, Type]]]:
-        for field in type_.fields if type_.kind in ("struct", "vector") and not type_.mdspan else ():
-            inner = f"{path}.{field.name}" if field.name else path
-            at = Place(place.argument, place.offset + field.offset)
-            if field.name and not field.bits:
-                yield inner, (at, field.type)
-            yield from within(inner, at, field.type)
-
-    for argument, param in enumerate(info.params):
-        yield param.name, (Place(argument), param.type)
-        yield from within(param.name, Place(argument), param.type)

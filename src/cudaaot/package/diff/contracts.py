@@ -17,10 +17,10 @@ def is_compatible(
     if old is None:
         return new is None
     old, new = _positional(old, old_params), _positional(new or Contract(), new_params)
-    types = dict(members([replace(param, name=str(at)) for at, param in enumerate(old_params)]))
+    named = dict(members([replace(param, name=str(at)) for at, param in enumerate(old_params)]))
     old_rules = {rule.path: rule for rule in old.arrays}
     old_sources, new_sources = sources(old), sources(new)
-    if types.keys() & (sources(old, types).keys() - sources(new, types).keys()):  # it can no longer be `...`
+    if named.keys() & (sources(old, named).keys() - sources(new, named).keys()):  # it can no longer be `...`
         return False
 
     # Each of the new sizes is whatever the old contract had on the axis that gives it.
@@ -34,9 +34,9 @@ def is_compatible(
         meaning = items[item]
         # An axis of length 1 agrees with any stride, so another axis may give another value.
         was_its_source = isinstance(meaning, str) and old_sources.get(meaning) == (earlier, item, True)
-        if is_stride and not was_its_source and (name in types or uses[name] > 1):
+        if is_stride and not was_its_source and (name in named or uses[name] > 1):
             return False
-        if name not in types:
+        if name not in named:
             meanings[name] = meaning
     new = _rewritten(new, lambda name: meanings.get(name, name))
 
@@ -44,7 +44,7 @@ def is_compatible(
     if not (new_rules.keys() <= old_rules.keys() and set(new.requires) <= set(old.requires)):
         return False
     for path, was in old_rules.items():
-        pointee = types[path].element if path in types else None
+        pointee = named[path].type.element if path in named else None
         is_void = pointee is not None and pointee.kind == "void"
         if not _asks_no_more(was, new_rules.get(path, ArrayRule(path, optional=True)), is_void):
             return False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cudaaot.errors import ArgumentError, ClosedError
 from cudaaot.image import KernelInfo
-from cudaaot.signature import Field, Type
+from cudaaot.signature import Field, Type, field_path
 from ..core.lifetime import Resource
 from ..core.stream_refs import StreamRef
 from ..memory import array_refs, foreign
@@ -19,7 +19,7 @@ from ..values.dtypes import DType
 from ..values.pointees import Pointee
 from ..values.refusals import Refusal, show
 from . import mdspans, structs, tensor_maps
-from .members import Members, Passed, field_path, under_rule
+from .members import Members, Passed, under_rule
 from .tensor_maps import DeclaredMap, TensorMap
 
 if TYPE_CHECKING:
@@ -154,10 +154,8 @@ class Packer:
 
     def _mdspan(self, type_: Type, value: Any, rule: ArrayRule | None = None) -> bytes:
         assert type_.mdspan
-        array, pointee = (
-            foreign.read(value, self.stream, may_be_lent=True),
-            under_rule(pointees.pointee_of(type_.mdspan.pointer), rule),
-        )
+        array = foreign.read(value, self.stream, may_be_lent=True)
+        pointee = under_rule(pointees.pointee_of(type_.mdspan.pointer), rule)
         address = self._use(array)
         _require_dtype(pointee, array.dtype, address)
         _require_access(pointee, array, address)
@@ -210,10 +208,9 @@ class Packer:
             raise Refusal(structs.forms(type_), show(value))
         packed = bytearray(type_.size)
         for field, item in given:
+            room = max(0, type_.size - field.offset)
             try:
-                data = self._member(field, item, field_path(path, type_, field.name))[
-                    : max(0, type_.size - field.offset)
-                ]
+                data = self._member(field, item, field_path(path, type_, field.name))[:room]
             except Refusal as refusal:
                 refusal.path = f"{field.name and '.'}{field.name}{refusal.path}"
                 raise

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cudaaot.contract import MAX_VALUE, MIN_VALUE, SHAPE_NAMES, ArrayRule, Expression, Operation
 from .config import LaunchConfig
-from .members import Members
+from .members import Members, range_of
 from .tables import Row
 
 _OPERATORS = {
@@ -50,7 +50,7 @@ class ContractTables:
     def _variable(self, name: str) -> Row:
         row: Row = {}
         if member := self._members.integers.get(name):
-            low, high = member.range
+            low, high = range_of(member)
             row = {"offset": self._offsets[member.param] + member.offset, "size": member.type.size}
             row |= {"is_signed": member.is_signed, "min": max(low, MIN_VALUE), "max": min(high, MAX_VALUE)}
         if source := self._members.sources.get(name):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from cudaaot.contract import SHAPE_NAMES, ArrayRule, Expression, Source, names_in, spell
+from cudaaot.contract import SHAPE_NAMES, ArrayRule, Expression, Member, Source, names_in, spell
 from cudaaot.errors import ArgumentError
 from ..core.devices import limits_of
 from ..memory.array_refs import ArrayRef
@@ -14,7 +14,7 @@ from ..values.refusals import Refusal
 from . import tensor_maps
 from .config import KEYWORD_CHECKS, LaunchConfig, require_fit, resident_blocks
 from .loaded_kernel import LoadedKernel
-from .members import Member, Members, Passed
+from .members import Members, Passed, range_of
 
 
 class Checker:
@@ -83,7 +83,7 @@ class Checker:
                 self._origins[path] = f"{'in ' if '.' in path else ''}argument {member.param + 1}"
                 continue
             try:
-                number = scalars.integer(self._values[path], *member.range)
+                number = scalars.integer(self._values[path], *range_of(member))
             except Refusal as refusal:
                 refusal.fix = self._whence([path])
                 raise self._error(path, member, refusal) from None
@@ -118,10 +118,8 @@ class Checker:
         box, swizzle = self._all(rule.box), 0 if rule.swizzle is None else self._value(rule.swizzle)
         if given := self._passed.maps.get(rule.path):
             return tensor_maps.require_same(given, (box, swizzle))
-        member, descriptor = (
-            self._members.arrays[rule.path],
-            tensor_maps.for_box(array, self._kernel.device, box, swizzle),
-        )
+        member = self._members.arrays[rule.path]
+        descriptor = tensor_maps.for_box(array, self._kernel.device, box, swizzle)
         self._packed[member.param][member.offset : member.offset + len(descriptor)] = descriptor
 
     def _keyword(self, keyword: str) -> Any:

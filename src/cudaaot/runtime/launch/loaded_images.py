@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from cudaaot import driver
 from cudaaot.errors import ClosedError, DriverTooOldError
-from cudaaot.image import Image, KernelInfo
+from cudaaot.image import Image
 from cudaaot.package.reader import PackageFile
 from cudaaot.package.selection import select
 from ..core import contexts
@@ -29,7 +29,6 @@ class LoadedImages:
         self._file: PackageFile | None = file
         self._label = file.name
         self._loaded: dict[tuple[object, ...], Resource] = {}
-        self._counting_clusters: dict[str, set[str]] = {}  # symbols, by their image's SHA-256
         self.lock = RLock()
         self.dependents: WeakSet[Dependent] = WeakSet()
 
@@ -54,17 +53,6 @@ class LoadedImages:
                     handle = driver.call("cuLibraryLoadData", data, [], [], 0, [], [], 0, about=about)
                 self._loaded[key] = Resource(device, int(handle), "cuLibraryUnload")
             return self._loaded[key], image, held
-
-    def blocks_are_clusters(self, image: Image, info: KernelInfo) -> bool:
-        """Neither a package nor the driver says so. PTX allows it only with a required block and a required cluster."""
-        if not (info.required_block and info.required_cluster):
-            return False
-        if image.sha256 not in self._counting_clusters:
-            from cudaaot.binary import cubin, ptx
-
-            read = cubin.with_blocks_as_clusters if image.kind == "cubin" else ptx.with_blocks_as_clusters
-            self._counting_clusters[image.sha256] = read(self.file.read(image))
-        return info.symbol in self._counting_clusters[image.sha256]
 
     def __reduce__(self) -> tuple[object, ...]:
         return LoadedImages, (self.file,)

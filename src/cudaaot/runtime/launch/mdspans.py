@@ -23,7 +23,7 @@ def pack(type_: Type, array: ArrayRef, address: int) -> bytes:
     span = sum((extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)) + 1
     numbers = [extent for static, extent in zip(mdspan.extents, extents, strict=True) if static is None]
     numbers += strides if mdspan.layout == "stride" else []
-    if (largest := max([*numbers, span if address else 0])) > max_index(mdspan):
+    if (largest := max([*numbers, span if address else 0])) > mdspan.max_index:
         raise Refusal(f"an array that {mdspan.index.name} can index", f"one that needs {largest:,}")
     packed = bytearray(type_.size)
     packed[mdspan.pointer_offset : mdspan.pointer_offset + 8] = address.to_bytes(8, "little")
@@ -35,11 +35,6 @@ def pack(type_: Type, array: ArrayRef, address: int) -> bytes:
 def element_size(mdspan: Mdspan) -> int:
     assert mdspan.pointer.element
     return max(1, mdspan.pointer.element.size)
-
-
-def max_index(mdspan: Mdspan) -> int:
-    is_unsigned = (mdspan.index.dtype or "").startswith("uint")
-    return (1 << 8 * mdspan.index.size - (0 if is_unsigned else 1)) - 1
 
 
 def _in_elements(mdspan: Mdspan, array: ArrayRef) -> tuple[list[int], list[int]]:

@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from cudaaot.signature import Param, Type
+from cudaaot.signature import Param
 from ..memory.array_refs import ArrayRef
 from ..values import pointees, scalars
 from ..values.dtypes import BY_NAME
 from ..values.pointees import Pointee
 
 if TYPE_CHECKING:
-    from cudaaot.contract import ArrayRule, Contract
-
-
-class Member(NamedTuple):
-    param: int
-    offset: int  # within that parameter
-    type: Type
-
-    @property
-    def is_signed(self) -> bool:
-        return (self.type.dtype or "int").startswith(("int", "char")) or self.type.kind == "untyped"
-
-    @property
-    def range(self) -> tuple[int, int]:
-        """What an array may give it. A `char` is signed on some hosts, so the kernel might not see a larger one."""
-        low, high = scalars.range_of(self.type)
-        return low, 127 if self.type.dtype == "char" else high
+    from cudaaot.contract import ArrayRule, Contract, Member
 
 
 class Members:
@@ -40,11 +24,7 @@ class Members:
         self.contract = contract
         self.rules = {rule.path: rule for rule in contract.arrays}
         named = {name for expression in contract.expressions() for name in contracts.names_in(expression)}
-        every = {
-            path: Member(index, offset, type_)
-            for index, param in enumerate(params)
-            for path, offset, type_ in _within(param.name, 0, param.type)
-        }
+        every = dict(contracts.members(params))
         named -= {*dict(contract.values), *contracts.LAUNCH_NAMES}
         self.arrays = {path: every[path] for path in self.rules}
         self.integers = {path: member for path, member in every.items() if path in named}
@@ -72,6 +52,12 @@ class Passed:
         self.maps: dict[str, tuple[tuple[int, ...], int]] = {}  # a TensorMap's box and swizzle
 
 
+def range_of(member: Member) -> tuple[int, int]:
+    """What an array may give it. A `char` is signed on some hosts, so the kernel might not see a larger one."""
+    low, high = scalars.range_of(member.type)
+    return low, 127 if member.type.dtype == "char" else high
+
+
 def under_rule(pointee: Pointee, rule: ArrayRule | None) -> Pointee:
     if rule is None:
         return pointee
@@ -83,18 +69,3 @@ def under_rule(pointee: Pointee, rule: ArrayRule | None) -> Pointee:
         # Bytes for a `c10::Half*` would have the right shape and half the memory.
         return pointee._replace(dtypes=tuple(name for name in pointee.dtypes if BY_NAME[name].itemsize == element.size))
     return pointee
-
-
-def field_path(path: str, struct: Type, name: str) -> str:
-    """Empty where a contract can name nothing."""
-    if not path or struct.kind not in ("struct", "vector") or struct.mdspan:
-        return ""
-    return f"{path}.{name}" if name else path
-
-
-def _within(path: str, offset: int, type_: Type, is_named: bool = True) -> Iterator[tuple[str, int, Type]]:
-    if is_named:
-        yield path, offset, type_
-    for each in type_.fields:
-        if not each.bits and (inner := field_path(path, type_, each.name)):
-            yield from _within(inner, offset + each.offset, each.type, bool(each.name))

@@ -8,12 +8,12 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cudaaot.signature import Field, Param, Type, stands_for_first_member
+from cudaaot.signature import Field, Param, Type, field_path, stands_for_first_member
 from ..values import dtypes, pointees, scalars
 from ..values.pointees import Pointee
 from . import mdspans, structs, tensor_maps
 from .arguments import pack_value
-from .members import Members, field_path, under_rule
+from .members import Members, under_rule
 from .tensor_maps import DeclaredMap
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class MemberTable:
     def _of_mdspan(self, type_: Type) -> Row:
         mdspan = type_.mdspan
         assert mdspan
-        index = {"size": mdspan.index.size, "max": mdspans.max_index(mdspan)}
+        index = {"size": mdspan.index.size, "max": mdspan.max_index}
         offsets = iter(mdspan.extent_offsets)
         parts: list[Row] = [{"offset": mdspan.pointer_offset}]
         parts += [{**index, "offset": next(offsets)} if n is None else {"min": n, "max": n} for n in mdspan.extents]

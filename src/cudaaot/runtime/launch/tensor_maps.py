@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 from cudaaot import driver
-from cudaaot.signature import Type
+from cudaaot.signature import Type, declared_box, innermost
 from cudaaot.targets import capability
 from .. import extension
 from ..core import contexts
@@ -84,11 +84,8 @@ class DeclaredMap(NamedTuple):
 
     @classmethod
     def by(cls, type_: Type) -> "DeclaredMap":
-        box, element = [], type_.element
-        while element and element.kind == "array":
-            box.append(element.count)
-            element = element.element
-        return cls(tuple(box), type_.swizzle, element.size if element else 0, pointees.pointee_of(type_))
+        itemsize = innermost(type_.element).size if type_.element else 0
+        return cls(declared_box(type_), type_.swizzle, itemsize, pointees.pointee_of(type_))
 
     def check_data(self, array: ArrayRef) -> None:
         pointees.require_dtype(self.pointee, array.dtype)

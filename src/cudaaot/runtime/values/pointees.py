@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from cudaaot.signature import Field, Type
+from cudaaot.signature import PART_OF_COMPLEX, Field, Type, innermost
 from . import dtypes, records
 from .dtypes import BY_NAME, BYTE_TYPES, DType
 from .refusals import Refusal, with_article
-from .scalars import PART_OF_COMPLEX
 
 _COMPLEX_OF_PART = {part: whole for whole, part in PART_OF_COMPLEX.items()}
 _BYTES = ("uint8", "int8")
@@ -38,10 +37,8 @@ UNKNOWN = Pointee((), 1, False)
 def pointee_of(pointer: Type) -> Pointee:
     target = pointer.element
     assert target
-    const, element = target.const or target.kind == "untyped", target  # PTX does not say what a kernel writes
-    while element.kind == "array" and element.element:
-        element = element.element
-        const = const or element.const
+    element = innermost(target)
+    const = element.const or target.kind == "untyped"  # PTX does not say what a kernel writes
     align = max(1, target.align & -target.align)  # a power of two, whatever a package says
     taken = _dtypes_of(element, is_bare=element is target)
     if taken is None:

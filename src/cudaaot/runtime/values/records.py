@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from cudaaot.signature import DTYPE_SIZES, Type, is_aliasing
+from cudaaot.signature import DTYPE_SIZES, PART_OF_COMPLEX, Type, is_aliasing
 from .refusals import Refusal
-from .scalars import PART_OF_COMPLEX
 
 # Every struct of an array is laid out alike, so a few show any difference.
 _ELEMENTS_COMPARED = 4

@@ -6,7 +6,7 @@ import struct
 import sys
 from typing import NamedTuple
 
-from cudaaot.signature import DTYPE_SIZES, Type
+from cudaaot.signature import DTYPE_SIZES, PART_OF_COMPLEX, Type
 from .refusals import Refusal, show
 
 
@@ -32,7 +32,6 @@ NARROW = {
     "float6_e2m3fn": FloatFormat(2, 3, 0x1F),
     "float4_e2m1fn": FloatFormat(2, 1, 0x7),
 }
-PART_OF_COMPLEX = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
 def plain(value: object) -> object:
