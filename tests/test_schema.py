@@ -132,7 +132,7 @@ WRONG_TABLES = [
     manifest(module="sources = []"),
     manifest(build='targets = ["sm_90"]\nsources = ["k.cu"]'),
     manifest(build='targets = ["sm_90"]\nconstants = { A = 1 }'),
-    manifest(build='targets = ["sm_90"]\ncontracts.k.grid = 1'),
+    manifest(build='targets = ["sm_90"]\ncontracts.k.grids = 1'),
 ]
 
 

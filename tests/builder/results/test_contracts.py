@@ -277,6 +277,44 @@ def test_a_contract_for_a_target_that_is_left_out_is_only_a_warning(tmp_path):
             build(tmp_path, text, module, declared, targets="sm_80")
 
 
+SHARING = """
+[build.contracts."*"]
+block = 64
+requires = ["n > 0"]
+params.x.length = "n"
+[build.contracts.second]
+shared-bytes = 16
+[modules.other]
+sources = ["other.cu"]
+targets = ["sm_80"]
+contracts.second = { block = 32, requires = ["n < 9"], params.x.align = 16 }
+"""
+
+
+def build_sharing(folder, tables, **settings):
+    first, second = (f"__global__ void {name}(float* x, int n) {{}}" for name in ("first", "second"))
+    return build(folder, first, f'sources = ["k.cu"]\n{tables}', files={"other.cu": second}, **settings)
+
+
+@pytest.mark.slow
+def test_the_tables_of_build_come_before_each_modules_own(tmp_path):
+    requires = (parse("n > 0"), parse("n < 9"))
+    assert contracts(build_sharing(tmp_path, SHARING)) == {
+        ("first",): Contract((ArrayRule("x", length="n"),), requires[:1], block=(64,)),
+        ("second",): Contract((ArrayRule("x", length="n", align=16),), requires, block=(32,), shared_bytes=16),
+    }
+
+
+@pytest.mark.slow
+def test_a_table_of_build_must_match_a_kernel_of_some_module(tmp_path):
+    with pytest.raises(cudaaot.ManifestError, match=r'\[build.contracts.secnd\] matches no kernel; .* mean "second"'):
+        build_sharing(tmp_path, SHARING.replace("build.contracts.second", "build.contracts.secnd"))
+    with pytest.raises(cudaaot.ManifestError, match=r'\[build.contracts."\*"\] params.y: there is no parameter'):
+        build_sharing(tmp_path, SHARING.replace("params.x.length", "params.y.length"))
+    messages = build_sharing(tmp_path, SHARING, targets="sm_90").messages
+    assert any(each.startswith("warning: [build.contracts.second] matches no kernel of these") for each in messages)
+
+
 @pytest.mark.slow
 def test_editing_a_contract_compiles_nothing(tmp_path):
     def built(tables):

@@ -37,6 +37,7 @@ def test_the_entry_that_the_error_names_makes_the_source_build(tmp_path, monkeyp
         ("c10/util/Half.h", 'pip install torch\n  and add { package = "torch", path = "include" }'),
         ("cute/tensor.hpp", "pip install nvidia-cutlass"),
         ("nccl.h", f"pip install nvidia-nccl-cu{TOOLKIT.release[0]}"),
+        ("c10/cuda/impl/cuda_cmake_macros.h", "add C10_CUDA_NO_CMAKE_CONFIGURE_FILE = true to defines"),
         ("mine.h", None),
     ],
 )

@@ -1,4 +1,4 @@
-"""Reading a module's `contracts`. What their names mean is known only after the compile: see results/contracts.py."""
+"""Reading `contracts`. What their names mean is known only after the compile: see results/contracts.py."""
 
 import json
 import re
@@ -26,8 +26,9 @@ class ContractTable(NamedTuple):
     names: tuple[str, ...]  # those in its expressions and placeholders
 
 
-def read_contracts(module: Table) -> tuple[ContractTable, ...]:
-    tables = module.table("contracts")
+def read_contracts(owner: Table) -> tuple[ContractTable, ...]:
+    """Those of a module, or of `[build]`."""
+    tables = owner.table("contracts")
     for pattern, values in tables.values.items():
         if not isinstance(values, dict) or (pattern == "params" and values.keys().isdisjoint(CONTRACT_KEYS)):
             raise tables.error(f"holds a table for each kernel; move {pattern} into one like [{tables.title}.saxpy]")

@@ -17,8 +17,11 @@ from .document import read_tables
 from .project import COMPILERS, Budget, Module, Project, Value
 from .table import Table
 
-BUILD_KEYS = ("targets", "ptx", "include", "defines", "options", "exclude", "matrix", "link", "compiler", "budget")
-MODULE_KEYS = ("sources", "kernels", "constants", "contracts", *BUILD_KEYS)
+BUILD_KEYS = (
+    *("contracts", "targets", "ptx", "include", "defines", "options"),
+    *("exclude", "matrix", "link", "compiler", "budget"),
+)
+MODULE_KEYS = ("sources", "kernels", "constants", *BUILD_KEYS)
 BUDGET_KEYS = ("registers", "shared-bytes", "stack-bytes", "spill-bytes")
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -44,9 +47,8 @@ def read_manifest(path: Path, targets: Sequence[Target] = ()) -> Project:
     root.allow(("package", "build", "modules"))
     package, defaults, tables = root.table("package"), root.table("build"), root.table("modules")
     package.allow(("name", "version"))
-    for key in ("constants", "contracts"):
-        if key in defaults.values:
-            raise defaults.error(f"cannot have {key}, which belong to a module; move them to [{tables.title}.NAME]")
+    if "constants" in defaults.values:
+        raise defaults.error(f"cannot have constants, which belong to a module; move them to [{tables.title}.NAME]")
     defaults.allow(BUILD_KEYS)
     name = package_name(root)
     if not tables.values:
@@ -113,7 +115,7 @@ def read_module(
         link=link,
         compiler=owner("compiler").choice("compiler", COMPILERS) or "auto",
         budgets=_budgets(owner("budget")),
-        contracts=read_contracts(table),
+        contracts=(*read_contracts(defaults), *read_contracts(table)),
         declared=_declared_targets(table, defaults, is_linked=bool(link)) if asked else (),
     )
     for source in () if link else module.sources:

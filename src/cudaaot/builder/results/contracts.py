@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,7 +37,21 @@ def with_contracts(plan: Plan, images: list[Image]) -> tuple[list[Image], list[s
     """The images with a contract on each alias that has one, and warnings about those for other targets."""
     modules = {module.name: _Resolver(plan, module) for module in plan.project.modules if module.contracts}
     images = [modules[image.module].resolve(image) if image.module in modules else image for image in images]
-    return images, [warning for resolver in modules.values() for warning in resolver.check_patterns()]
+    return images, list(_check_patterns(plan, modules.values()))
+
+
+def _check_patterns(plan: Plan, resolvers: Collection["_Resolver"]) -> Iterator[str]:
+    """Raise for one that matched nothing, unless its kernel may be one of a target that was left out."""
+    patterns = {table.title: table.pattern for resolver in resolvers for table in resolver.module.contracts}
+    matched = {title for resolver in resolvers for title in resolver.matched}
+    for title in (title for title in patterns if title not in matched):
+        owners = [each for each in resolvers if title.startswith(f"{each.module.title}.contracts.")]
+        names = sorted({name for resolver in owners or resolvers for name in resolver.kernel_names})
+        fix = suggestion(patterns[title], names) if names else "the module has none"
+        is_for_skipped = not owners and plan.project.skipped  # a table of [build] is for every module
+        if not (is_for_skipped or any(resolver.may_lack_kernels() for resolver in owners or resolvers)):
+            raise manifest_error(plan.project.manifest, title, f"matches no kernel; {fix}")
+        yield f"warning: [{title}] matches no kernel of these targets; {fix}"
 
 
 def names_in_contract(module: Module, info: KernelInfo, alias: Alias) -> set[str]:
@@ -55,28 +69,16 @@ class _Resolver:
     """The contracts of one module."""
 
     def __init__(self, plan: Plan, module: Module) -> None:
-        self._plan, self._module = plan, module
+        self._plan, self.module = plan, module
         self._module_names = {*module.constants, *(key for combination in module.matrix for key in combination)}
-        self._matched: set[str] = set()
-        self._kernel_names: set[str] = set()
+        self.matched: set[str] = set()  # the titles of tables
+        self.kernel_names: set[str] = set()
 
     def resolve(self, image: Image) -> Image:
         return replace(image, kernels=tuple(self._kernel(image, info) for info in image.kernels))
 
-    def check_patterns(self) -> list[str]:
-        """Raise for one that matched nothing, unless its kernel may be one of a target that was left out."""
-        warnings = []
-        for table in self._module.contracts:
-            if table.pattern in self._matched:
-                continue
-            fix = suggestion(table.pattern, sorted(self._kernel_names)) if self._kernel_names else "the module has none"
-            if not self._may_lack_kernels():
-                raise manifest_error(self._plan.project.manifest, table.title, f"matches no kernel; {fix}")
-            warnings.append(f"warning: [{table.title}] matches no kernel of these targets; {fix}")
-        return warnings
-
-    def _may_lack_kernels(self) -> bool:
-        plan, module = self._plan, self._module
+    def may_lack_kernels(self) -> bool:
+        plan, module = self._plan, self.module
         return not set(module.declared) <= set(module.targets) and (
             any(unit.module is module and not unit.targets for unit in plan.units)
             or any(task.unit.module is module and task.job.tests_arch() for task in plan.tasks)
@@ -85,9 +87,9 @@ class _Resolver:
     def _kernel(self, image: Image, info: KernelInfo) -> KernelInfo:
         resolved = []
         for alias in aliases(image, info):
-            self._kernel_names.update(stem(canonical(name)) for name in (alias.name, info.name))
-            tables = _tables(self._module, info, alias)
-            self._matched.update(table.pattern for table in tables)
+            self.kernel_names.update(stem(canonical(name)) for name in (alias.name, info.name))
+            tables = _tables(self.module, info, alias)
+            self.matched.update(table.title for table in tables)
             try:
                 contract = _contract(tables, image, info, alias, self._module_names) if tables else None
             except Misfit as misfit:

@@ -50,6 +50,8 @@ def header_hint(header: str, project: Project, toolkit: Toolkit) -> str | None:
         return None
     if entry := next(_entries(header, project, toolkit), None):
         return f"note: to find {header}, add {entry} to the module's include"
+    if header == "c10/cuda/impl/cuda_cmake_macros.h":
+        return f"note: PyTorch's CPU build lacks {header}; add C10_CUDA_NO_CMAKE_CONFIGURE_FILE = true to defines"
     major = toolkit.release[0]
     for start, (wheel, package, path) in _IN_WHEELS.items():
         if re.match(start, header) and not any(_installed(f"{package.replace('.', '/')}/{path}")):
