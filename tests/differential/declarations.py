@@ -230,7 +230,10 @@ class Declarations:
         body = f" {{\n{''.join(body)}}}\n"
         if self.chance("templates", 0.4):
             self.project.templates.append(f"{name}<{self.random.choice([*self._types, 'float'])}, 4>")
-            return f"template <class T, int N> __global__ void {name}({params}, T last){body}"
+            macro = ""
+            if self.random.random() < 0.4:
+                macro, name = "#define NAME(serial) kernel##serial\n", f"NAME({name.removeprefix('kernel')})"
+            return f"{macro}template <class T, int N> __global__ void {name}({params}, T last){body}"
         linkage = self.random.choice(["", 'extern "C" '])
         text = f"{linkage}__global__ void {self.random.choice(['', '__launch_bounds__(128) '])}{name}({params}){body}"
         return text if always or self.random.random() < 0.5 else self.directives.conditional(self.here, text)
