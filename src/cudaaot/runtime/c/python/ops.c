@@ -51,19 +51,14 @@ static bool passes_guards(PyObject *framework) {
     return is_off;
 }
 
-/* The CUDA runtime's current device is that of the thread's context, if it has one, and the driver says it sooner. */
-static bool is_current(PyObject *current_device, int wanted) {
-    int device;
-    if (!state.driver.cuCtxGetDevice(&device)) return device == wanted;
-    PyObject *number = PyObject_CallNoArgs(current_device);
-    bool is = number && PyLong_AsLong(number) == wanted;
-    Py_XDECREF(number);
-    return is;
-}
-
 static bool begin_stream(const Eager *op, OpCall *call, PyObject *like) {
     PyObject *framework = call->framework, *current_device = OP_FIELD(framework, Framework, current_device);
-    if (current_device != Py_None && !is_current(current_device, call->device)) return false;
+    if (current_device != Py_None) {
+        PyObject *device = PyObject_CallNoArgs(current_device);
+        bool is_current = device && PyLong_AsLong(device) == call->device;
+        Py_XDECREF(device);
+        if (!is_current) return false;
+    }
     PyObject *stream = PyType_GenericAlloc((PyTypeObject *)OP_FIELD(framework, Framework, stream_type), 0);
     if (!(call->stream = stream)) return false;
     OP_FIELD(stream, OpStream, _name) = Py_NewRef(op->name);
