@@ -156,6 +156,7 @@ def test_it_is_a_valid_schema_with_the_parsers_keys():
 
 def test_both_take_every_form_of_every_key(tmp_path):
     texts = [*modules(RIGHT), manifest('sources = "k.cu"').replace("demo", "données-1.x")]
+    texts.append(manifest(build='targets = ["sm_90"]\ncontracts.k.grid = 1'))
     assert [text for text in texts if verdicts(text, tmp_path) != (True, True)] == []
 
 

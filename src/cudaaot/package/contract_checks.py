@@ -17,7 +17,7 @@ from cudaaot.contract import (
     names_in,
     sources,
 )
-from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Param, Type, declared_box, has_named_fields
+from cudaaot.signature import ARRAY_DTYPE_OF, DTYPE_SIZES, Param, Type, declared_box, has_named_fields, innermost
 from .layout import MAX_CONTRACT_TERMS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TERMS
 
 TOO_DEEP = f"it is nested more than {MAX_EXPRESSION_DEPTH} deep, the limit"
@@ -213,8 +213,7 @@ def _check_dtype(rule: ArrayRule, type_: Type) -> None:
         raise Misfit(key, f"a tensor map has elements of at most 8 bytes, and {rule.dtype} has {size}")
     pointee = (type_.mdspan.pointer if type_.mdspan else type_).element
     is_for_any_data = pointee and (pointee.kind in ("void", "untyped") or pointee.dtype in ("char", "byte"))
-    while pointee and pointee.kind == "array":
-        pointee = pointee.element
+    pointee = pointee and innermost(pointee)
     if pointee is None or is_for_any_data or not pointee.size:
         return
     own = (pointee.element if pointee.kind == "vector" and pointee.element else pointee).dtype

@@ -24,16 +24,17 @@ class ContractTable(NamedTuple):
     requires: tuple[Expression, ...]
     params: dict[str, dict[str, Any]]  # by path
     names: tuple[str, ...]  # those in its expressions and placeholders
+    is_shared: bool  # it stands in [build], and so is for every module
 
 
-def read_contracts(owner: Table) -> tuple[ContractTable, ...]:
+def read_contracts(owner: Table, *, is_shared: bool = False) -> tuple[ContractTable, ...]:
     """Those of a module, or of `[build]`."""
     tables = owner.table("contracts")
     for pattern, values in tables.values.items():
         if not isinstance(values, dict) or (pattern == "params" and values.keys().isdisjoint(CONTRACT_KEYS)):
             raise tables.error(f"holds a table for each kernel; move {pattern} into one like [{tables.title}.saxpy]")
     return tuple(
-        _contract(pattern, Table(tables.file, f"{tables.title}.{quoted(pattern)}", values))
+        _contract(pattern, Table(tables.file, f"{tables.title}.{quoted(pattern)}", values), is_shared)
         for pattern, values in tables.values.items()
     )
 
@@ -43,7 +44,7 @@ def quoted(key: str) -> str:
     return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key, ensure_ascii=False)
 
 
-def _contract(pattern: str, table: Table) -> ContractTable:
+def _contract(pattern: str, table: Table, is_shared: bool) -> ContractTable:
     table.allow(CONTRACT_KEYS)
     keywords: dict[str, Any] = {}
     for key, value in table.values.items():
@@ -58,7 +59,7 @@ def _contract(pattern: str, table: Table) -> ContractTable:
     alone = Contract(tuple(ArrayRule(path, **fields) for path, fields in params.items()), requires, **keywords)
     names = {name for expression in alone.expressions() for name in names_in(expression)}
     names.update(key for rule in alone.arrays for key in PLACEHOLDER.findall(rule.dtype or ""))
-    return ContractTable(pattern, str(table.title), keywords, requires, params, names=tuple(sorted(names)))
+    return ContractTable(pattern, str(table.title), keywords, requires, params, tuple(sorted(names)), is_shared)
 
 
 def _rules(table: Table) -> dict[str, dict[str, Any]]:

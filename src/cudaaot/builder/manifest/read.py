@@ -115,7 +115,7 @@ def read_module(
         link=link,
         compiler=owner("compiler").choice("compiler", COMPILERS) or "auto",
         budgets=_budgets(owner("budget")),
-        contracts=(*read_contracts(defaults), *read_contracts(table)),
+        contracts=(*read_contracts(defaults, is_shared=True), *read_contracts(table)),
         declared=_declared_targets(table, defaults, is_linked=bool(link)) if asked else (),
     )
     for source in () if link else module.sources:

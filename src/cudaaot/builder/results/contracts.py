@@ -42,14 +42,16 @@ def with_contracts(plan: Plan, images: list[Image]) -> tuple[list[Image], list[s
 
 def _check_patterns(plan: Plan, resolvers: Collection["_Resolver"]) -> Iterator[str]:
     """Raise for one that matched nothing, unless its kernel may be one of a target that was left out."""
-    patterns = {table.title: table.pattern for resolver in resolvers for table in resolver.module.contracts}
+    tables = {table.title: table for resolver in resolvers for table in resolver.module.contracts}
     matched = {title for resolver in resolvers for title in resolver.matched}
-    for title in (title for title in patterns if title not in matched):
-        owners = [each for each in resolvers if title.startswith(f"{each.module.title}.contracts.")]
-        names = sorted({name for resolver in owners or resolvers for name in resolver.kernel_names})
-        fix = suggestion(patterns[title], names) if names else "the module has none"
-        is_for_skipped = not owners and plan.project.skipped  # a table of [build] is for every module
-        if not (is_for_skipped or any(resolver.may_lack_kernels() for resolver in owners or resolvers)):
+    for title, table in tables.items():
+        if title in matched:
+            continue
+        owners = [resolver for resolver in resolvers if table in resolver.module.contracts]
+        names = sorted({name for owner in owners for name in owner.kernel_names})
+        fix = suggestion(table.pattern, names) if names else "the module has none"
+        is_for_skipped = table.is_shared and plan.project.skipped
+        if not (is_for_skipped or any(owner.may_lack_kernels() for owner in owners)):
             raise manifest_error(plan.project.manifest, title, f"matches no kernel; {fix}")
         yield f"warning: [{title}] matches no kernel of these targets; {fix}"
 
